@@ -1,0 +1,51 @@
+"""Array types, and arrays that live on disk."""
+
+import tempfile
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def offsets_of(lengths: Array) -> Array:
+    """Where each of several runs starts when they are laid end to end, and where the last one ends."""
+    return np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths, dtype=np.int64)])
+
+
+def pack(costs: Array, budget: float) -> list[slice]:
+    """Cut a list of items into consecutive groups of about `budget` each. A larger item is never split."""
+    group = offsets_of(costs)[:-1] // max(int(budget), 1)
+    cuts = [0, *(np.flatnonzero(np.diff(group)) + 1).tolist(), len(costs)]
+    return [slice(cuts[at], cuts[at + 1]) for at in range(len(cuts) - 1) if len(costs)]
+
+
+class Spool:
+    """An array that grows on disk. Its file has no name, so no customer data outlives the process."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        weakref.finalize(self, self._file.close)
+        self._rows = 0
+
+    def append(self, rows: Array) -> None:
+        self._empty = np.empty((0, *rows.shape[1:]), rows.dtype)
+        self._rows += len(rows)
+        self._file.write(np.ascontiguousarray(rows).reshape(-1).data)
+
+    def mapped(self) -> Array:
+        self._file.flush()
+        shape = (self._rows, *self._empty.shape[1:])
+        if 0 in shape:
+            return np.empty(shape, self._empty.dtype)
+        return np.asarray(np.memmap(self._file, self._empty.dtype, "r+", shape=shape))
+
+
+def on_disk(shape: tuple[int, ...], dtype: Any) -> Array:
+    """Zeros in a nameless, memory-mapped file."""
+    if 0 in shape:
+        return np.zeros(shape, dtype)
+    with tempfile.TemporaryFile() as file:
+        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))

@@ -1,0 +1,219 @@
+"""A task's tables, read and tokenised: by a schema learnt from them, or by a model's."""
+
+import logging
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from ledgerformer.data.arrays import Array
+from ledgerformer.data.decisions import Outcomes, feature_columns, require
+from ledgerformer.data.events import ROLES, Layout, Reader
+from ledgerformer.data.keys import Keys
+from ledgerformer.data.source import Source, fold
+from ledgerformer.data.store import Store
+from ledgerformer.data.times import NEVER, Clock
+from ledgerformer.data.tokeniser import Block, Tokeniser
+from ledgerformer.data.views import Plan
+from ledgerformer.errors import InputError, suggest
+from ledgerformer.spec import Stream, Task
+
+log = logging.getLogger("ledgerformer")
+MANY_KEYS = 20  # with this many examples, a table that usually matches and now never does is a mistake
+
+
+@dataclass(frozen=True)
+class StreamSchema:
+    layout: Layout
+    key: str | None  # the examples' column that owns the rows, unless that is the customer
+    roles: list[str]
+    lookback: str | None
+    max_events: int | None
+
+    @property
+    def zone(self) -> str:
+        return self.layout.clocks["time"].zone
+
+
+@dataclass(frozen=True)
+class Schema:
+    """Everything that training learnt about reading the tables."""
+
+    streams: dict[str, StreamSchema]
+    profile: Layout | None
+    request: Layout  # the examples' own features
+
+    @property
+    def static(self) -> dict[str, Tokeniser]:
+        layouts = {"examples": self.request, "profile": self.profile}
+        return {name: layout.tokeniser for name, layout in layouts.items() if layout}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    schema: Schema
+    index: pl.DataFrame  # the columns that outputs carry, as the user gave them
+    customers: Array
+    as_of: Array
+    static: dict[str, Block]
+    plans: dict[str, Plan]
+
+    def __len__(self) -> int:
+        return len(self.as_of)
+
+
+class Tables:
+    """The open tables of a task. With a `trained` schema, they are read as they were in training."""
+
+    def __init__(self, task: Task, trained: Schema | None = None) -> None:
+        self.task, self.trained = task, trained
+        self.source = source = Source(task.examples, "examples")
+        roles = [role for role in ("id", "key", "time") if getattr(task.examples, role)]
+        columns = {role: source.column(getattr(task.examples, role), role) for role in roles}
+        table = source.read(columns.values())
+        if table.is_empty() and not trained:
+            raise InputError(f"{source.title}: there are no examples. Add one row per decision.")
+        self.index = table.rename(lambda column: source.names[column])
+        self.customers = Keys(source, table[columns["key"]])
+        require(source, table[columns["key"]].clone().scatter(np.flatnonzero(self.customers.codes < 0), None), "key")
+        times = table[columns["time"]]
+        self.clock = trained.request.clocks["time"] if trained else Clock(self._zone(times)).learn(source, times)
+        self.as_of = require(source, self.clock.starts(source, times), "time").to_numpy(writable=True)
+        if trained:
+            self._require_same_shape(trained)
+        names = sorted(trained.streams if trained else task.streams)
+        self.streams = {name: self._reader(name, task.streams[name]) for name in names}
+        has_profile = task.profile is not None and (trained is None or trained.profile is not None)
+        self.profile = Reader(Source(task.profile, "profile"), self.customers) if task.profile and has_profile else None
+
+    @property
+    def readers(self) -> list[Reader]:
+        return [*self.streams.values(), *filter(None, [self.profile])]
+
+    @cached_property
+    def outcomes(self) -> Outcomes:
+        examples, seed = self.task.examples, self.task.train.seed
+        return Outcomes.read(self.source, examples, self.as_of, self.customers.codes, self.clock.zone, seed)
+
+    def learn(self, rows: Array) -> Schema:
+        """Learn kinds, vocabularies and quantiles from what these examples see, and from nothing else."""
+        self._require_named_columns()
+        streams = {}
+        for name, reader in self.streams.items():
+            spec, keys = self.task.streams[name], reader.keys
+            inputs = self._inputs(reader.source, list(reader.source.names))
+            layout = reader.learn(inputs, self._horizon(keys, rows), spec.zone or self.clock.zone)
+            key = None if keys is self.customers else keys.column
+            streams[name] = StreamSchema(layout, key, sorted(reader.roles), spec.lookback, spec.max_events)
+        features = self._inputs(self.source, feature_columns(self.source, self.task.examples))
+        request = self._learn_static(self.source, self._features(features), rows, self.clock.zone)
+        profile = None
+        if reader := self.profile:
+            source, zone = reader.source, reader.source.table.zone or self.clock.zone
+            clocks = reader.learn([], self._horizon(reader.keys, rows), zone).clocks if reader.roles else {}
+            table = reader.rows_for_examples(self._inputs(source, list(source.names)), clocks.get("time"), self.as_of)
+            matched = float(reader.join.found[np.unique(self.customers.codes[rows])].mean())
+            profile = Layout(self._learn_static(source, table, rows, zone), clocks, matched)
+        for reader in self.readers:
+            if reader.rows and not reader.join.found.any():
+                raise reader.source.problem(reader.key, f"{reader.join.mismatch} Check {reader.source.place}.key.")
+        return Schema(streams, profile, Layout(request, {"time": self.clock}, 1.0))
+
+    def encode(self, schema: Schema) -> Dataset:
+        request = schema.request.tokeniser
+        static = {"examples": request.encode(self.source, self._features(request.columns(self.source)), self.as_of)}
+        if (reader := self.profile) and (layout := schema.profile):
+            columns = layout.tokeniser.columns(reader.source)
+            table = reader.rows_for_examples(columns, layout.clocks.get("time"), self.as_of)
+            static["profile"] = layout.tokeniser.encode(reader.source, table, self.as_of)
+            _require_matches(reader, layout)
+        plans = {}
+        for name, stream in schema.streams.items():
+            reader = self.streams[name]
+            store = Store.build(reader.encoded(stream.layout), len(reader.keys), stream.lookback, stream.zone)
+            _require_matches(reader, stream.layout)
+            plans[name] = Plan(store, reader.keys.codes, self.as_of, stream.max_events)
+        return Dataset(schema, self.index, self.customers.codes, self.as_of, static, plans)
+
+    def _horizon(self, keys: Keys, rows: Array) -> Array:
+        """Each key's latest cut-off among these examples."""
+        horizon = np.full(len(keys) + 1, -NEVER)  # the spare place takes null keys
+        np.maximum.at(horizon, keys.codes[rows], self.as_of[rows])
+        return horizon[:-1]
+
+    def _zone(self, times: pl.Series) -> str:
+        """The zone of the cut-offs, which tables without one share."""
+        zones = {table.zone for table in self.task.tables if table.zone}
+        if len(zones) > 1 and not self.task.examples.zone:
+            raise self.source.problem(times.name, "the tables name several time zones. Set examples.zone.")
+        return self.task.examples.zone or next(iter(zones), "UTC")
+
+    def _reader(self, name: str, stream: Stream) -> Reader:
+        # A stream belongs to the customer, unless its key names another column of the examples.
+        key = fold(stream.key)
+        if self.trained:
+            other = self.trained.streams[name].key
+        else:
+            other = key if key in self.source.names and key != self.customers.column else None
+        source = Source(stream, f"streams.{name}")
+        if other is None:
+            return Reader(source, self.customers)
+        if other not in self.source.names:
+            raise self.source.problem(other, f"the model joins '{name}' by this column, which is missing. Add it.")
+        return Reader(source, Keys(self.source, self.source.read([other])[other]))
+
+    def _inputs(self, source: Source, columns: list[str]) -> list[str]:
+        """These columns, less protected and ignored ones, and those that have a role or are a table's key."""
+        table = source.table
+        roles = [getattr(table, role, None) for role in (*ROLES, "key", "counterparty")]
+        declared = {fold(name) for name in table.kinds}
+        keys = [other.key for other in self.task.tables if fold(other.key) not in declared]
+        barred = {fold(name) for name in (*roles, *keys, *table.ignore, *self.task.protected) if name}
+        return [column for column in columns if column not in barred]
+
+    def _features(self, columns: list[str]) -> pl.DataFrame:
+        return self.source.read(columns) if columns else pl.DataFrame()
+
+    def _learn_static(self, source: Source, table: pl.DataFrame, rows: Array, zone: str) -> Tokeniser:
+        table = table[rows] if table.width else table
+        return Tokeniser.learn(source, table, self.customers.codes[rows], self.as_of[rows], zone)
+
+    def _require_named_columns(self) -> None:
+        """A misspelt name would let a column through that the user meant to keep out."""
+        sources = [self.source, *(reader.source for reader in self.readers)]
+        for source in sources:
+            for role in ("kinds", "ignore", "special"):
+                for name in getattr(source.table, role):
+                    source.column(name, role)
+            if counterparty := getattr(source.table, "counterparty", None):
+                source.column(counterparty, "counterparty")
+        names = {column: name for source in sources for column, name in source.names.items()}
+        for name in self.task.protected:
+            if fold(name) not in names:
+                raise InputError(f"protected: no table has a column '{name}'. {suggest(name, names.values())}")
+
+    def _require_same_shape(self, trained: Schema) -> None:
+        parts = [(f"streams.{n}", self.task.streams.get(n), s.roles, s.layout) for n, s in trained.streams.items()]
+        parts_of_profile = [("profile", self.task.profile, list(p.clocks), p) for p in filter(None, [trained.profile])]
+        for place, table, roles, layout in [*parts, *parts_of_profile, ("examples", self.task.examples, [], trained.request)]:
+            if table is None:
+                raise InputError(f"The model reads {place}, and the task has none. Add it; it may have no rows.")
+            for role in roles:
+                if not getattr(table, role):
+                    raise InputError(f"The model was trained with {place}.{role}, and the task lacks it. Add it.")
+            if table.zone and (clock := layout.clocks.get("time")) and table.zone != clock.zone:
+                raise InputError(
+                    f"{place}.zone is {table.zone}, and the model was trained with {clock.zone}. "
+                    "Remove the key, and give the times with their offsets."
+                )
+
+
+def _require_matches(reader: Reader, layout: Layout) -> None:
+    if not reader.rows or not len(reader.keys) or reader.join.found.any():
+        return
+    if len(reader.keys) * layout.matched >= MANY_KEYS:
+        raise reader.source.problem(
+            reader.key, f"{reader.join.mismatch} Spell keys alike or, if all are new, pass a table without rows."
+        )
+    log.warning("%s: %s They are scored without it.", reader.source.title, reader.join.mismatch)

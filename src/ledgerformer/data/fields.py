@@ -1,0 +1,209 @@
+"""How one column becomes tokens: learnt from training rows, then applied to any row."""
+
+import json
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from tokenizers import Tokenizer, models, pre_tokenizers, trainers
+
+from ledgerformer.compiled import compiled
+from ledgerformer.data.arrays import Array
+from ledgerformer.data.source import Source, fold
+from ledgerformer.data.spelling import as_categories, as_numbers, decimal_mark
+from ledgerformer.data.times import DAY, Clock
+
+# Codes that every field has. PAD fills the slots that a short text leaves free.
+PAD, NULL, OTHER, FIRST = 0, 1, 2, 3
+ZERO = OTHER  # a number has no unseen values, and keeps this code for zero
+
+MIN_CUSTOMERS = 5  # a value seen for fewer customers could identify them, so it is not kept
+QUANTILES = 24
+MAX_CATEGORIES = 2_000
+TEXT_VOCABULARY = 1_500
+TEXT_TOKENS = 12
+TEXT_CHARACTERS = 200
+LARGEST = 1e30  # numbers are clipped here, so that their sums stay finite
+
+
+def _common(values: pl.Series, owners: Array) -> pl.DataFrame:
+    """The values that enough customers share, most widely shared first."""
+    table = pl.DataFrame({"value": values, "owner": owners}).drop_nulls()
+    counts = table.group_by("value").agg(customers=pl.col("owner").n_unique())
+    return counts.filter(pl.col("customers") >= MIN_CUSTOMERS).sort("customers", "value", descending=[True, False])
+
+
+def _distinct(values: pl.Series) -> tuple[pl.Series, Array]:
+    """The distinct values, null included, and the position of each row among them."""
+    encoded = values.rechunk().to_arrow().dictionary_encode(null_encoding="encode")
+    return pl.Series(encoded.dictionary), encoded.indices.to_numpy()
+
+
+@dataclass(frozen=True)
+class Number:
+    """A number, or a date as days from the row's own time. It lies between two quantiles, or has a code."""
+
+    name: str
+    edges: list[float]
+    special: list[float] = field(default_factory=list)
+    discrete: bool = False  # the edges are all the values there are
+    decimal: str | None = None
+    clock: Clock | None = None  # set for a date
+    kind: Literal["number"] = "number"
+    slots = 1
+
+    @classmethod
+    def learn(cls, source: Source, values: pl.Series, owners: Array, now: Array, clock: Clock | None) -> "Number":
+        name = source.names[values.name]
+        special = next((codes for c, codes in source.table.special.items() if fold(c) == values.name), [])
+        mark = None if clock else decimal_mark(source, values)
+        numbers = cls(name, [], special, decimal=mark, clock=clock).read(source, values, now)
+        ordinary = np.isfinite(numbers) & (numbers != 0) & ~np.isin(numbers, special)
+        numbers, owners = np.clip(numbers[ordinary], -LARGEST, LARGEST), owners[ordinary]
+        if len(np.unique(numbers[:1000])) <= QUANTILES:
+            common = _common(pl.Series(numbers), owners)["value"]
+            if 0 < len(common) <= QUANTILES and np.isin(numbers, common).mean() > 0.99:
+                return cls(name, sorted(common), special, True, mark, clock)
+        if len(np.unique(owners)) < MIN_CUSTOMERS:
+            return cls(name, [1.0], special, False, mark, clock)
+        # Rounded, and short of the extremes, so that no edge is one customer's exact figure.
+        edges = np.quantile(numbers, np.linspace(0.004, 0.996, QUANTILES))
+        step = 10.0 ** np.floor(np.log10(np.maximum(np.gradient(edges), np.abs(edges) * 1e-6 + 1e-30)) - 0.5)
+        rounded = {float(f"{edge:.8g}") for edge in np.round(edges / step) * step}
+        return cls(name, sorted(rounded), special, False, mark, clock)
+
+    @property
+    def size(self) -> int:
+        return FIRST + len(self.special) + len(self.edges)
+
+    def read(self, source: Source, values: pl.Series, now: Array) -> Array:
+        if self.clock:
+            return np.asarray((self.clock.starts(source, values).cast(pl.Float64).to_numpy() - now) / DAY)
+        return as_numbers(source, values, self.decimal).to_numpy()
+
+    def encode(self, numbers: Array, codes: Array, values: Array, shares: Array) -> None:
+        """Fill in each number's code, its value (NaN if null or special) and its share of the next code."""
+        special = np.array(self.special, np.float64)
+        # A table of 32-bit floats holds 999999999 as 1e9.
+        rounded = special.astype(np.float32).astype(np.float64)
+        _place(np.require(numbers, np.float64, "CW"), np.array(self.edges), special, rounded, codes, values, shares)
+
+
+@compiled
+def _place(
+    numbers: Array, edges: Array, special: Array, rounded: Array, codes: Array, values: Array, shares: Array
+) -> None:
+    for row in range(len(numbers)):
+        number = numbers[row]
+        code = NULL if number != number else PAD
+        for at in range(len(special)):
+            if number == special[at] or (number == rounded[at] and code == PAD):
+                code = FIRST + at
+        values[row] = min(max(number, -LARGEST), LARGEST) + 0.0 if code == PAD else np.nan
+        share = 0.0
+        if code == PAD and number == 0:
+            code = ZERO
+        elif code == PAD:
+            below = 0
+            for at in range(1, len(edges)):
+                below += edges[at] <= number
+            code = FIRST + len(special) + below
+            if below + 1 < len(edges) and number > edges[below]:
+                share = (number - edges[below]) / (edges[below + 1] - edges[below])
+            if share * 255 + 0.5 >= 255:
+                code, share = code + 1, 0.0
+        codes[row] = code
+        shares[row] = int(share * 255 + 0.5)
+
+
+@dataclass(frozen=True)
+class Category:
+    name: str
+    values: list[str]  # most widely shared first
+    kind: Literal["category"] = "category"
+    slots = 1
+
+    @classmethod
+    def learn(cls, source: Source, values: pl.Series, owners: Array) -> "Category":
+        distinct, at = _distinct(values)
+        common = _common(as_categories(distinct).gather(at), owners)
+        return cls(source.names[values.name], common["value"].head(MAX_CATEGORIES).to_list())
+
+    @property
+    def size(self) -> int:
+        return FIRST + len(self.values)
+
+    def encode(self, values: pl.Series, codes: Array) -> None:
+        distinct, at = _distinct(values)
+        names = as_categories(distinct)
+        known = names.replace_strict(self.values, range(FIRST, self.size), default=OTHER, return_dtype=pl.Int16)
+        codes[:, 0] = np.where(names.is_null(), NULL, known.to_numpy())[at]
+
+
+@dataclass(frozen=True)
+class Text:
+    """Free text as byte-pair tokens, learnt only from words that several customers share."""
+
+    name: str
+    slots: int
+    pieces: list[str]
+    merges: list[tuple[str, str]]
+    common: list[int]  # the codes that most customers have, for the trees to count
+    kind: Literal["text"] = "text"
+
+    @classmethod
+    def learn(cls, source: Source, values: pl.Series, owners: Array) -> "Text":
+        rows = pl.DataFrame({"text": _words(values), "owner": owners}).drop_nulls().unique().sort(pl.all())
+        words = rows.with_columns(pl.col("text").str.split(" ")).explode("text")
+        common = _common(words["text"], words["owner"].to_numpy()).head(20_000)
+        tokenizer = _bpe(models.BPE())
+        trainer = trainers.BpeTrainer(
+            vocab_size=TEXT_VOCABULARY, initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
+        )
+        weighted = (" ".join([word] * (1 + int(count**0.5))) for word, count in common.iter_rows())
+        tokenizer.train_from_iterator(weighted, trainer)
+        model = json.loads(tokenizer.to_str())["model"]
+        pieces, merges = sorted(model["vocab"], key=model["vocab"].get), [tuple(m) for m in model["merges"]]
+        name = source.names[values.name]
+        codes = np.zeros((len(rows), TEXT_TOKENS), np.int16)
+        cls(name, TEXT_TOKENS, pieces, merges, []).encode(rows["text"], codes)
+        slots = max(1, int(np.quantile(np.append((codes != PAD).sum(1), 1), 0.95)))
+        shared = _common(pl.Series(codes[:, :slots].ravel()), np.repeat(rows["owner"].to_numpy(), slots))
+        telling = [code for code in shared["value"] if code >= FIRST and len(pieces[code - FIRST]) > 3]
+        return cls(name, slots, pieces, merges, telling[:64])
+
+    @property
+    def size(self) -> int:
+        return FIRST + len(self.pieces)
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer:
+        tokenizer = _bpe(models.BPE({piece: at for at, piece in enumerate(self.pieces)}, self.merges))
+        tokenizer.enable_truncation(self.slots)
+        return tokenizer
+
+    def encode(self, values: pl.Series, codes: Array) -> None:
+        distinct, at = _distinct(values)
+        encodings = self.tokenizer.encode_batch_fast(_words(distinct).fill_null("").to_list())
+        ids = pl.Series([encoding.ids for encoding in encodings], dtype=pl.List(pl.Int16))
+        table = np.full((len(distinct), self.slots), PAD, np.int16)
+        table[np.arange(self.slots) < ids.list.len().to_numpy()[:, None]] = ids.explode().drop_nulls() + FIRST
+        table[table[:, 0] == PAD, 0] = NULL
+        codes[:] = table[at]
+
+
+def _words(values: pl.Series) -> pl.Series:
+    # Long runs of digits are references, not words. Without them, far fewer texts are distinct.
+    text = as_categories(values).str.slice(0, TEXT_CHARACTERS)
+    return text.str.replace_all(r"\d{5,}", "#").str.replace_all(r"\s+", " ")
+
+
+def _bpe(model: models.BPE) -> Tokenizer:
+    tokenizer = Tokenizer(model)
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+    return tokenizer
+
+
+Field = Number | Category | Text

@@ -1,0 +1,97 @@
+"""Matching a table's keys to the examples' keys, across types and spellings."""
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ledgerformer.data.source import Source
+from ledgerformer.data.spelling import as_names
+
+
+def _names(source: Source, values: pl.Series) -> pl.Series:
+    if values.dtype.is_float():
+        exact = 2**24 if values.dtype == pl.Float32 else 2**53
+        if (values.abs() >= exact).any():
+            raise source.problem(
+                values.name, "these keys are floats too large to be exact. Export them as integers or text."
+            )
+    elif not (values.dtype.is_integer() or values.dtype == pl.String):
+        raise source.problem(values.name, f"keys must be integers or text, not {values.dtype}. Convert them.")
+    names = as_names(values)
+    return names.set((names == "").fill_null(False), None)
+
+
+def _loose(names: pl.Series) -> pl.Series:
+    """What is left of a key after a spreadsheet or a change of case."""
+    return names.str.replace(r"^0+(\d+)$", "${1}").str.to_lowercase()
+
+
+class Keys:
+    """The distinct values of one key column of the examples, numbered in an order that files cannot change."""
+
+    def __init__(self, source: Source, values: pl.Series) -> None:
+        self.source, self.column = source, values.name
+        self.is_text = values.dtype == pl.String
+        names = _names(source, values)
+        distinct = names.drop_nulls().unique()
+        self.names = distinct.to_frame("name").with_columns(loose=_loose(distinct)).sort("loose", "name")
+        self.names = self.names.with_row_index("code")
+        # One for each example; -1 where it has no key.
+        self.codes: NDArray[np.int32] = self._look_up(names, self.names["name"], self.names["code"])
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @staticmethod
+    def _look_up(values: pl.Series, old: pl.Series, new: pl.Series) -> NDArray[np.int32]:
+        codes = values.replace_strict(old, new.cast(pl.Int32), default=-1, return_dtype=pl.Int32)
+        return codes.to_numpy(writable=True)
+
+
+class Join:
+    """Turns the keys of one table into codes of the examples' keys, a batch at a time."""
+
+    def __init__(self, keys: Keys, source: Source, column: str) -> None:
+        self.keys, self.source, self.column = keys, source, column
+        self.found = np.zeros(len(keys), bool)
+        self.sample: str | None = None
+        self._near: list[pl.DataFrame] = []
+
+    def codes(self, values: pl.Series) -> NDArray[np.int32]:
+        distinct = values.drop_nulls().unique()
+        names = _names(self.source, distinct)
+        self.sample = self.sample or next(iter(names.drop_nulls().sort()), None)
+        table = pl.DataFrame({"value": distinct, "theirs": names, "loose": _loose(names)})
+        pairs = table.join(self.keys.names, on="loose")
+        self._near.append(pairs.select("loose", "theirs", "name").unique())
+        # Integers have lost their leading zeros, so 007 is 7. Text on both sides must match as it stands.
+        self._exact = self.keys.is_text and values.dtype == pl.String
+        pairs = pairs.filter(pl.col("theirs") == pl.col("name")) if self._exact else pairs.unique("value")
+        self.found[pairs["code"].to_numpy()] = True
+        return Keys._look_up(values, pairs["value"], pairs["code"])
+
+    def finish(self) -> None:
+        """Refuse keys that match only if some spelling is ignored, unless that is unambiguous."""
+        near = pl.concat(self._near).unique()
+        if self._exact:
+            same = near.filter(pl.col("theirs") == pl.col("name"))
+            doubtful = near.join(same, on="theirs", how="anti").join(same, on="name", how="anti")
+        else:
+            doubtful = near.filter(pl.col("loose").is_duplicated())
+        if len(doubtful := doubtful.filter(pl.col("theirs") != pl.col("name"))):
+            _, theirs, ours = doubtful.sort("theirs").row(0)
+            raise self.source.problem(
+                self.column,
+                f"key '{theirs}' may or may not be '{ours}' in {self.other_side}. Spell keys alike in both.",
+            )
+
+    @property
+    def other_side(self) -> str:
+        return f"{self.keys.source.title}, column '{self.keys.source.names[self.keys.column]}'"
+
+    @property
+    def mismatch(self) -> str:
+        return (
+            f"none of its keys (such as '{self.sample}') is among those of {self.other_side} "
+            f"(such as '{self.keys.names['name'][0]}')."
+        )

@@ -1,0 +1,171 @@
+"""A table as users hand it over: files, a folder, a glob or a frame."""
+
+import csv
+import glob
+import hashlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+import pyarrow as pa
+
+from ledgerformer.errors import InputError, suggest
+from ledgerformer.spec import Table
+
+BATCH_ROWS = 500_000
+MAX_COLUMNS = 5_000
+HEADER_LINES = 30  # how far down a file the header may stand
+SUFFIXES = (".parquet", ".pq", ".csv", ".tsv", ".txt")
+
+
+def fold(name: str) -> str:
+    """Column names match whatever their letter case and padding."""
+    return name.strip().lower()
+
+
+class Source:
+    """A lazily read table. Its columns carry folded names, and `names` maps those to the user's own."""
+
+    def __init__(self, table: Table, place: str) -> None:
+        self.table, self.place = table, place
+        self.files = list_files(table.path) if isinstance(table.path, Path) else []
+        self.title = str(table.path) if self.files else f"the frame of {place}"
+        self.separator: str | None = None  # set for CSV, where every value is text
+        with self._reading():
+            frame = self._scan() if self.files else self._wrap(table.path)
+            schema = frame.collect_schema()
+        if len(schema) > MAX_COLUMNS:
+            raise InputError(f"{self.title}: {len(schema):,} columns; the limit is {MAX_COLUMNS:,}.")
+        self.names = self._distinct(schema)
+        self.frame = frame.select(_plain(at, name, dtype) for at, (name, dtype) in enumerate(schema.items()))
+        if self.separator:
+            self.frame = self.frame.filter(pl.any_horizontal(pl.all().is_not_null()))
+
+    def column(self, name: str, role: str) -> str:
+        """The folded name of a column that must exist."""
+        if fold(name) not in self.names:
+            raise InputError(
+                f"{self.title}: no column '{name}' for {self.place}.{role}. {suggest(name, self.names.values())}"
+            )
+        return fold(name)
+
+    def problem(self, column: str, cause: str) -> InputError:
+        return InputError(f"{self.title}, column '{self.names.get(column, column)}': {cause}")
+
+    def batches(self, columns: Iterable[str]) -> Iterator[pl.DataFrame]:
+        """The rows in order, a bounded number at a time. An empty table gives one empty batch."""
+        frame = self.frame.select(pl.selectors.by_name(*dict.fromkeys(columns)))
+        with self._reading():
+            empty = True
+            for batch in frame.collect_batches(chunk_size=BATCH_ROWS):
+                empty = False
+                yield batch
+            if empty:
+                yield frame.clear().collect()
+
+    def read(self, columns: Iterable[str]) -> pl.DataFrame:
+        return pl.concat(self.batches(columns), rechunk=True)
+
+    def digest(self) -> str:
+        """SHA-256 of the files' bytes or, for a frame, of its rows' hashes."""
+        digest = hashlib.sha256()
+        for file in self.files:
+            with file.open("rb") as stream:
+                hashlib.file_digest(stream, lambda: digest)
+        for batch in () if self.files else self.batches(self.names):
+            digest.update(batch.select(~pl.selectors.object()).hash_rows().to_numpy().tobytes())
+        return digest.hexdigest()
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except UnicodeDecodeError:
+            raise InputError(f"{self.title}: not UTF-8 text. Save it as UTF-8 CSV, or as Parquet.") from None
+        except (pl.exceptions.PolarsError, pa.ArrowException, OSError, csv.Error) as error:
+            cause = str(error).splitlines()[0]
+            raise InputError(f"{self.title}: cannot be read ({cause}). Export the table again.") from None
+
+    def _distinct(self, names: Iterable[str]) -> dict[str, str]:
+        folded: dict[str, str] = {}
+        for name in names:
+            if fold(name) in folded:
+                raise InputError(f"{self.title}: two columns are called '{name}'. Rename one.")
+            folded[fold(name)] = name.strip()
+        return folded
+
+    def _wrap(self, frame: Any) -> pl.LazyFrame:
+        if isinstance(frame, pl.DataFrame | pl.LazyFrame):
+            return frame.lazy()
+        if any(name is not None and name not in frame.columns for name in frame.index.names):
+            frame = frame.reset_index()
+        self._distinct(map(str, frame.columns))
+        return pl.from_pandas(frame.rename(columns=str)).lazy()
+
+    def _scan(self) -> pl.LazyFrame:
+        frames = [self._scan_file(file) for file in self.files]
+        # Parts may spell and order their columns differently, but must hold the same ones.
+        spelling = self._distinct(frames[0].collect_schema())
+        for at, (file, frame) in enumerate(zip(self.files, frames, strict=True)):
+            own = self._distinct(frame.collect_schema())
+            if odd := sorted(own.keys() ^ spelling.keys()):
+                raise InputError(
+                    f"{file} and {self.files[0]} differ in column '{odd[0]}'. Give all parts the same columns."
+                )
+            frames[at] = frame.rename(lambda name: spelling[fold(name)])
+        return pl.concat(frames, how="diagonal_relaxed")
+
+    def _scan_file(self, file: Path) -> pl.LazyFrame:
+        if file.suffix.lower() in SUFFIXES[:2]:
+            return pl.scan_parquet(file, glob=False, hive_partitioning=self.table.path.is_dir())
+        if file.suffix.lower() not in SUFFIXES:
+            raise InputError(f"{file}: not a Parquet or CSV file. Its name must end in {', '.join(SUFFIXES)}.")
+        self.separator, line, cells = _find_header(file, self.table.key)
+        self._distinct(cell for cell in cells if cell.strip())
+        frame = pl.scan_csv(file, separator=self.separator, skip_lines=line, infer_schema=False, glob=False)
+        # A column without a name is a row number or a trailing separator.
+        return frame.select(pl.nth(at for at, cell in enumerate(cells) if cell.strip()))
+
+
+def list_files(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    found = path.rglob("*") if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
+    files = sorted(file for file in found if file.suffix.lower() in SUFFIXES and file.name[0] not in "._")
+    if not files:
+        raise InputError(f"{path}: no Parquet or CSV file there. Paths are relative to the task file.")
+    return files
+
+
+def _find_header(file: Path, key: str) -> tuple[str, int, list[str]]:
+    """The separator, line and cells of the first line that names the key or, failing that, the widest."""
+    with file.open(encoding="utf-8-sig") as stream:
+        lines = list(islice(stream, HEADER_LINES))
+    readings = [
+        (separator, at, next(csv.reader([line], delimiter=separator)))
+        for at, line in enumerate(lines)
+        for separator in ",;\t|"
+    ]
+    filled = [[fold(cell) for cell in cells if cell.strip()] for _, _, cells in readings]
+    if not any(filled):
+        raise InputError(f"{file}: the file is empty. It needs at least a header.")
+    widths = [len(cells) for cells in filled]
+    named = [at for at, cells in enumerate(filled) if fold(key) in cells and 2 * len(cells) > max(widths)]
+    return readings[named[0] if named else widths.index(max(widths))]
+
+
+def _plain(at: int, name: str, dtype: pl.DataType) -> pl.Expr:
+    """Reduce the ways of storing a value to text, numbers, booleans and times."""
+    column = pl.nth(at)
+    if dtype in (pl.Categorical, pl.Enum, pl.Null, pl.Time):
+        column = column.cast(pl.String)
+    elif isinstance(dtype, pl.Decimal):
+        column = column.cast(pl.Float64 if dtype.scale else pl.Int128)
+    elif dtype == pl.Duration:
+        column = column.dt.total_microseconds() / 1e6
+    elif dtype.is_float():
+        column = column.fill_nan(None)
+    return column.alias(fold(name))

@@ -1,0 +1,115 @@
+"""A stream's tokenised events on disk, sorted by key and time, each with the span in which it is seen."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from ledgerformer.compiled import compiled
+from ledgerformer.data.arrays import Array, Spool, offsets_of, on_disk, pack
+from ledgerformer.data.times import DAY, NEVER, after
+from ledgerformer.data.tokeniser import Block
+
+CHUNK_ROWS = 1_000_000
+
+
+@dataclass(frozen=True)
+class Store:
+    """Row r is seen by an example of its key when `known[r] < as_of <= until[r]`."""
+
+    offsets: Array  # [keys + 1]
+    time: Array
+    known: Array
+    until: Array
+    sequence: Array | None
+    account: Array | None  # a hash; 0 for none
+    block: Block
+    reach: int  # no row is seen for longer than this after its time
+
+    @classmethod
+    def build(
+        cls, batches: Iterable[tuple[dict[str, Array], Block]], keys: int, lookback: str | None, zone: str
+    ) -> "Store":
+        spools: dict[str, Spool] = defaultdict(Spool)
+        counts = np.zeros(keys, np.int64)
+        for index, block in batches:
+            counts += np.bincount(index["key"], minlength=keys)
+            content = _fingerprint(block.codes, block.values.view(np.uint32))
+            for name, values in (index | block._asdict() | {"content": content}).items():
+                spools[name].append(values)
+        raw = {name: spool.mapped() for name, spool in spools.items()}
+        offsets = offsets_of(counts)
+        by_key = on_disk((offsets[-1],), np.int64)
+        _group(raw["key"], offsets[:-1].copy(), by_key)
+
+        spools = defaultdict(Spool)
+        order = [name for name in ("key", "time", "sequence", "content", "account") if name in raw]
+        for chunk in pack(counts, CHUNK_ROWS) or [slice(0, 0)]:
+            rows = by_key[offsets[chunk.start] : offsets[chunk.stop]]
+            table = pl.DataFrame({name: raw[name][rows] for name in raw.keys() - Block._fields})
+            table = _with_spans(table.with_columns(row=rows), lookback, zone).sort(order)
+            for name in set(table.columns) & {"time", "known", "until", "sequence", "account"}:
+                spools[name].append(table[name].to_numpy())
+            for name in Block._fields:
+                spools[name].append(raw[name].take(table["row"].to_numpy(), axis=0))
+        kept = {name: spool.mapped() for name, spool in spools.items()}
+        return cls(
+            offsets,
+            *(kept[name] for name in ("time", "known", "until")),
+            sequence=kept.get("sequence"),
+            account=kept.get("account"),
+            block=Block(*(kept[name] for name in Block._fields)),
+            reach=_reach(lookback),
+        )
+
+
+def _reach(lookback: str | None) -> int:
+    # Months differ in length, and clocks change.
+    return int(after(np.zeros(1, np.int64), lookback, "UTC")[0]) + 5 * DAY if lookback else NEVER
+
+
+def _with_spans(table: pl.DataFrame, lookback: str | None, zone: str) -> pl.DataFrame:
+    """Add `known` and `until`. A look-back, a correction and a newer pull each end a row's span."""
+    has = table.columns
+    known = pl.max_horizontal(name for name in ("time", "known_at", "snapshot") if name in has)
+    expiry = pl.Series(after(table["time"].to_numpy(), lookback, zone)) if lookback else pl.lit(NEVER, pl.Int64)
+    table = table.with_columns(known=known, until=expiry)
+    pull = ["key", "snapshot"] if "snapshot" in has else ["key"]
+    if "id" in has:
+        # A version ends when the next is known, even if that one dates the event later still.
+        arrival = "known_at" if "known_at" in has else "time"
+        table = table.sort(*pull, "id", arrival, "time", *(["sequence"] if "sequence" in has else []), "content")
+        same = pl.all_horizontal(pl.col(name) == pl.col(name).shift(-1) for name in (*pull, "id"))
+        replaced = pl.when(same & (pl.col("id") != 0)).then(pl.col(arrival).shift(-1))
+        table = table.with_columns(until=pl.min_horizontal("until", replaced))
+    if "snapshot" in has:
+        arrives = pl.max_horizontal(name for name in ("known_at", "snapshot") if name in has)
+        pulls = table.group_by(pull).agg(arrival=arrives.min()).sort(pull)
+        pulls = pulls.with_columns(newer=pl.col("arrival").cum_min(reverse=True).shift(-1).over("key"))
+        table = table.join(pulls, on=pull).with_columns(until=pl.min_horizontal("until", "newer"))
+    return table
+
+
+@compiled
+def _group(keys: Array, free: Array, rows: Array) -> None:
+    """A counting sort: `free` holds each key's next place in `rows`."""
+    for row in range(len(keys)):
+        rows[free[keys[row]]] = row
+        free[keys[row]] += 1
+
+
+@compiled
+def _fingerprint(codes: Array, bits: Array) -> Array:
+    """A hash of each row's inputs, which gives tied rows an order that no file can change."""
+    hashes = np.empty(len(codes), np.uint64)
+    for row in range(len(codes)):
+        state = np.uint64(0)
+        for at in range(codes.shape[1]):
+            word = np.uint64(codes[row, at]) << np.uint64(32)
+            if at < bits.shape[1]:
+                word |= np.uint64(bits[row, at])
+            state = (state ^ word ^ (state >> np.uint64(29))) * np.uint64(0xBF58476D1CE4E5B9)
+        hashes[row] = state
+    return hashes

@@ -1,0 +1,162 @@
+"""Times as microseconds since 1970 in UTC, whatever their type, unit, zone or spelling."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from ledgerformer.data.source import Source
+from ledgerformer.data.spelling import as_names, tidy
+
+SECOND = 1_000_000
+HOUR = 3_600 * SECOND
+DAY = 24 * HOUR
+NEVER = 2**63 - 1
+
+_MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
+_NAME = rf"(?:{'|'.join(_MONTHS)})[a-z]*"
+_SPELLING = (
+    r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
+    rf"(?<a>\d{{4}}|\d\d?|{_NAME})[-/. ]+(?<b>\d\d?|{_NAME})(?:[-/., ]+(?<c>\d{{4}}|\d\d?))?\.?"
+    r"(?:(?:t|,? +)(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d)(?:[.,](?<fraction>\d+))?)? ?(?<half>am|pm)?"
+    r" ?(?<zone>z|utc|gmt|(?<sign>[+-])(?<east>\d\d):?(?<east_minutes>\d\d)?)?)?$"
+)
+
+
+def _spelt(values: pl.Series) -> pl.DataFrame:
+    text = tidy(as_names(values)).str.replace(r"^(\d{4})(\d\d)(\d\d)$", "${1}-${2}-${3}")
+    return text.str.extract_groups(_SPELLING).struct.unnest().with_columns(text=text)
+
+
+def date_share(text: pl.Series) -> float:
+    """The share of these values that are spelt like a whole date."""
+    parts = _spelt(text)
+    return parts["c"].count() / max(parts["text"].count(), 1)
+
+
+@dataclass(frozen=True)
+class Clock:
+    """How one column tells the time. Training records it, so that other rows cannot change a reading."""
+
+    zone: str = "UTC"
+    order: str | None = None  # of day and month in 03/04/2026
+    date_only: bool = False  # the column held only midnights, as dates do in pandas
+
+    def read(self, source: Source, values: pl.Series) -> tuple[pl.Series, pl.Series]:
+        """Each value's first instant in the local zone, and whether it is a date without a time."""
+        if values.dtype == pl.Date:
+            starts, dated = self._localise(values.cast(pl.Datetime("us"))), values.is_not_null()
+        elif isinstance(values.dtype, pl.Datetime):
+            starts = values.dt.cast_time_unit("us")
+            starts = starts.dt.convert_time_zone(self.zone) if values.dtype.time_zone else self._localise(starts)
+            dated = pl.repeat(False, len(values), eager=True)
+        else:
+            distinct = values.unique(maintain_order=True)
+            table = self._parse(source, distinct).with_columns(value=distinct)
+            table = values.to_frame("value").join(table, on="value", how="left", maintain_order="left")
+            starts, dated = table["start"], table["dated"].fill_null(False)
+        if self.date_only:
+            dated = dated | _at_midnight(starts).fill_null(False)
+        return starts.alias(values.name), dated
+
+    def starts(self, source: Source, values: pl.Series) -> pl.Series:
+        """For a cut-off: a date is the start of its day."""
+        return self.read(source, values)[0].to_physical()
+
+    def ends(self, source: Source, values: pl.Series) -> pl.Series:
+        """For a row: a date is the last instant of its day, so that it is seen from the next."""
+        starts, dated = self.read(source, values)
+        if not dated.any():
+            return starts.to_physical()
+        next_day = self._localise(starts.dt.replace_time_zone(None) + timedelta(days=1))
+        return (next_day.to_physical() - 1).zip_with(dated, starts.to_physical())
+
+    def learn(self, source: Source, values: pl.Series) -> "Clock":
+        order = self.order
+        if values.dtype == pl.String:
+            order = self._order(source, values.name, _spelt(values.unique()))
+        starts = Clock(self.zone, order).read(source, values)[0].drop_nulls()
+        return Clock(self.zone, order, len(starts) > 0 and _at_midnight(starts).all())
+
+    def _localise(self, naive: pl.Series) -> pl.Series:
+        # A repeated hour takes its later reading, which cannot leak; a skipped hour moves forward.
+        local = naive.dt.replace_time_zone(self.zone, ambiguous="latest", non_existent="null")
+        if local.null_count() == naive.null_count():
+            return local
+        return local.fill_null((naive + timedelta(hours=1)).dt.replace_time_zone(self.zone, ambiguous="latest"))
+
+    def _order(self, source: Source, column: str, parts: pl.DataFrame) -> str | None:
+        a, b = (pl.col(part).cast(pl.Int32, strict=False) for part in "ab")
+        unsure = parts.filter(pl.col("a").str.len_chars() < 4, a != b).with_columns(a, b)
+        if source.table.date_order or unsure.is_empty():
+            return source.table.date_order or self.order
+        if (unsure["a"] > 12).any() or (unsure["b"] > 12).any():
+            return "dmy" if (unsure["a"] > 12).any() else "mdy"
+        if self.order:
+            return self.order
+        raise source.problem(
+            column,
+            f"'{unsure['text'].min()!s}' may have the day or the month first. "
+            f"Set {source.place}.date_order to dmy or mdy.",
+        )
+
+    def _parse(self, source: Source, values: pl.Series) -> pl.DataFrame:
+        if values.dtype != pl.String and not values.dtype.is_numeric():
+            raise source.problem(values.name, f"expected dates or timestamps, found {values.dtype}.")
+        parts = _spelt(values)
+        month_first = self._order(source, values.name, parts) == "mdy"
+        a, b, c = (pl.col(p).str.slice(0, 4).str.replace_many(_MONTHS, [f"{m}," for m in range(1, 13)]) for p in "abc")
+        a, b, c = (part.str.extract(r"^(\d+)").cast(pl.Int32) for part in (a, b, c))
+        year_first = pl.col("a").str.contains(r"^\d{4}$")
+        swapped = pl.col("a").str.contains("^[a-z]") | (pl.col("b").str.contains(r"^\d") & month_first)
+        year = pl.when(year_first).then(a).when(c < 69).then(c + 2000).when(c < 100).then(c + 1900).otherwise(c)
+        month = pl.when(~year_first & swapped).then(a).otherwise(b)
+        # A month alone (2026-03) is left unread: its first day would leak the rest of it.
+        day = pl.when(year_first).then(c).when(swapped).then(b).otherwise(a)
+        hour, minute, second, east, east_minutes = (
+            pl.col(part).cast(pl.Int64).fill_null(0)
+            for part in ("hour", "minute", "second", "east", "east_minutes")
+        )
+        hour = pl.when(pl.col("half").is_null()).then(hour).otherwise(hour % 12 + 12 * (pl.col("half") == "pm"))
+        fraction = pl.col("fraction").fill_null("").str.pad_end(6, "0").str.slice(0, 6)
+        spelt = pl.format("{}-{}-{} {}:{}:{}.{}", year, month, day, hour, minute, second, fraction)
+        parts = parts.with_columns(
+            naive=spelt.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False),
+            offset=pl.duration(minutes=(east * 60 + east_minutes) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)),
+        )
+        if len(unread := values.filter(parts["naive"].is_null() & parts["text"].is_not_null())):
+            raise source.problem(
+                values.name,
+                f"'{str(unread[0])[:40]}' is not a date. Write it as 2026-03-31 or 2026-03-31 14:05:00.",
+            )
+        zoned = (parts["naive"] - parts["offset"]).dt.replace_time_zone("UTC").dt.convert_time_zone(self.zone)
+        start = zoned.zip_with(parts["zone"].is_not_null(), self._localise(parts["naive"]))
+        return pl.DataFrame({"start": start, "dated": parts["hour"].is_null()})
+
+
+def _at_midnight(local: pl.Series) -> pl.Series:
+    return local.dt.replace_time_zone(None).to_physical() % DAY == 0
+
+
+def _local(times: NDArray[np.int64] | pl.Series, zone: str) -> pl.Series:
+    return pl.Series(times).cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(zone)
+
+
+def wall_clock(times: NDArray[np.int64], zone: str) -> NDArray[np.int64]:
+    """What a clock in `zone` showed at these times, as microseconds since its 1970."""
+    return times if zone == "UTC" else _local(times, zone).dt.replace_time_zone(None).to_physical().to_numpy()
+
+
+def after(times: NDArray[np.int64], duration: str | None, zone: str) -> NDArray[np.int64]:
+    """These times moved on by a duration, in calendar days and months of `zone`."""
+    if duration is None:
+        return times
+    wall = pl.Series(wall_clock(times, zone)).cast(pl.Datetime("us")).dt.offset_by(duration)
+    return Clock(zone)._localise(wall).to_physical().to_numpy()
+
+
+def day_of(time: int, zone: str = "UTC") -> str:
+    wall = int(wall_clock(np.array([time]), zone)[0])
+    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=wall)).date().isoformat()

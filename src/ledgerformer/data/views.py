@@ -1,0 +1,150 @@
+"""What each example sees, arranged so that examples of one key share one pass over its events.
+
+A *run* is a list of events in time order. Each example sees a prefix of one run. With plain streams, a key
+has one run. A late row, a correction or a limit on history starts another, since it changes the past.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from ledgerformer.compiled import compiled
+from ledgerformer.data.arrays import Array, offsets_of, pack
+from ledgerformer.data.store import Store
+from ledgerformer.data.times import NEVER
+
+
+class View(NamedTuple):
+    """The runs of some examples, end to end."""
+
+    rows: Array  # [events] positions in the store
+    starts: Array  # [runs + 1] positions in `rows`
+    run: Array  # [examples]
+    end: Array  # [examples] an example sees rows[starts[run]:end]
+
+
+class _Limits(NamedTuple):
+    """What the compiled loops need of a store and its examples."""
+
+    offsets: Array
+    time: Array
+    known: Array
+    until: Array
+    keys: Array
+    as_of: Array
+    reach: int
+    cap: int
+
+
+class Plan:
+    """Which run of a stream each example reads, and how much of it."""
+
+    def __init__(self, store: Store, keys: Array, as_of: Array, cap: int | None) -> None:
+        self.store, self.keys, self.as_of, self.cap = store, keys, as_of, min(cap or NEVER, NEVER)
+        self._limits = _Limits(store.offsets, store.time, store.known, store.until, keys, as_of, store.reach, self.cap)
+        scratch = np.empty(min(int(np.diff(store.offsets).max(initial=0)), self.cap), np.int64)
+        # For each example: the latest example of its run, how many of the run's events it sees,
+        # and the times of the last that it sees and of the first that it does not.
+        self.anchor, self.count, self.newest, self.following = _plan(self._limits, np.lexsort((as_of, keys)), scratch)
+
+    def view(self, examples: Array, starts_run: Array) -> View:
+        """Lay out the runs of `examples`, which are in run order. `starts_run` marks where a run begins."""
+        run = np.cumsum(starts_run) - 1
+        last = examples[np.append(starts_run[1:], True)]
+        starts = offsets_of(self.count[last])
+        return View(_fill(self._limits, last, starts), starts, run, starts[run] + self.count[examples])
+
+
+@dataclass(frozen=True)
+class Runs:
+    """The runs that several streams of one key have in common, so that they can be merged by time."""
+
+    run: Array  # [examples]
+    rank: Array  # [examples] the place of each, when sorted by run and time
+    size: Array  # [examples] the events that each sees
+
+    @classmethod
+    def of(cls, plans: Sequence[Plan]) -> "Runs":
+        order = np.lexsort((plans[0].as_of, plans[0].keys))
+        fresh = np.any([np.diff(plan.anchor[order], prepend=-1) != 0 for plan in plans], axis=0)
+        # A row that one stream delivers late may belong before a row that another has already shown.
+        overtaken = np.max([plan.newest for plan in plans], 0) >= np.min([plan.following for plan in plans], 0)
+        fresh[1:] |= overtaken[order[:-1]]
+        rank = np.empty_like(order)
+        rank[order] = np.arange(len(order))
+        return cls((np.cumsum(fresh) - 1)[rank], rank, np.sum([plan.count for plan in plans], axis=0))
+
+    def arrange(self, examples: Array) -> tuple[Array, Array]:
+        """The order that puts `examples` in run order, and where runs then begin."""
+        order = np.argsort(self.rank[examples])
+        return order, np.diff(self.run[examples[order]], prepend=-1) != 0
+
+    def chunks(self, examples: Array, events: int, most: int) -> list[Array]:
+        """Cut `examples` into groups of about `events` events, and at most `most` examples."""
+        order, fresh = self.arrange(examples)
+        examples = examples[order]
+        added = np.where(fresh, self.size[examples], np.diff(self.size[examples], prepend=0))
+        starts = np.append(np.flatnonzero(fresh), len(examples))
+        costs = np.add.reduceat(added + events / most, starts[:-1]).astype(np.int64) if len(examples) else added
+        groups = [examples[starts[group.start] : starts[group.stop]] for group in pack(costs, events)]
+        return [part for group in groups for part in np.array_split(group, -(-len(group) // (2 * most)))]
+
+
+@compiled
+def _seen(limits: _Limits, example: int, rows: Array) -> tuple[int, int]:
+    """Write the rows that an example sees, newest first. Return how many, and when one last dropped out."""
+    key, as_of = limits.keys[example], limits.as_of[example]
+    time, known, until = limits.time, limits.known, limits.until
+    count, dropped = 0, -NEVER
+    if key < 0:
+        return count, dropped
+    first = limits.offsets[key]
+    for row in range(first + np.searchsorted(time[first : limits.offsets[key + 1]], as_of) - 1, first - 1, -1):
+        if count == limits.cap or as_of - time[row] > limits.reach:
+            return count, as_of - 1  # an earlier example may see further back
+        if known[row] < as_of <= until[row]:
+            rows[count] = row
+            count += 1
+        elif known[row] < until[row] < as_of:
+            dropped = max(dropped, until[row])
+    return count, dropped
+
+
+@compiled
+def _plan(limits: _Limits, order: Array, rows: Array) -> Array:
+    keys, as_of, time, known = limits.keys, limits.as_of, limits.time, limits.known
+    plan = np.empty((4, len(order)), np.int64)
+    latest = np.empty(len(rows) + 1, np.int64)
+    at = len(order) - 1
+    while at >= 0:
+        head = order[at]
+        total, dropped = _seen(limits, head, rows)
+        latest[total] = -NEVER
+        for i in range(total - 1, -1, -1):
+            latest[i] = max(latest[i + 1], known[rows[i]])  # over this row and all older ones
+        unseen = 0
+        while at >= 0 and keys[order[at]] == keys[head] and as_of[order[at]] > dropped:
+            example = order[at]
+            while unseen < total and known[rows[unseen]] >= as_of[example]:
+                unseen += 1
+            newest = time[rows[unseen]] if unseen < total else -NEVER
+            following = time[rows[unseen - 1]] if unseen else NEVER
+            if latest[unseen] >= as_of[example] or newest == following:
+                break  # what this example sees has a hole in it, or ends inside a tie
+            plan[0, example], plan[1, example] = head, total - unseen
+            plan[2, example], plan[3, example] = newest, following
+            at -= 1
+    return plan
+
+
+@compiled
+def _fill(limits: _Limits, heads: Array, starts: Array) -> Array:
+    rows = np.empty(starts[-1], np.int64)
+    for run in range(len(heads)):
+        own = rows[starts[run] : starts[run + 1]]
+        _seen(limits, heads[run], own)
+        for i in range(len(own) // 2):
+            own[i], own[-1 - i] = own[-1 - i], own[i]
+    return rows

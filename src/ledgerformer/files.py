@@ -1,0 +1,37 @@
+"""Output that appears whole or not at all."""
+
+import tempfile
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from ledgerformer.errors import InputError
+
+
+@contextmanager
+def staged(target: Path) -> Iterator[Path]:
+    """Yield a scratch path for a file or folder, and move it to `target` if the block succeeds."""
+    target = target.resolve()
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=target.parent, prefix=f".{target.name}.") as scratch:
+            draft, previous = Path(scratch, "new"), Path(scratch, "old")
+            yield draft
+            try:
+                if draft.is_dir() and target.is_dir():
+                    target.rename(previous)
+                draft.replace(target)
+            finally:
+                if previous.exists() and not target.exists():
+                    previous.rename(target)
+    except OSError as error:
+        raise InputError(f"{target}: cannot write there ({error.strerror}). Choose another path.") from error
+
+
+def require_free(folder: Path, ours: Collection[Path] = ()) -> None:
+    """Refuse a target folder that holds anything but the files in `ours`."""
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file, and would be lost. Name a new or empty folder.")
+    for path in sorted(folder.glob("*")):
+        if path not in ours:
+            raise InputError(f"{folder} holds '{path.name}', which would be lost. Name a new or empty folder.")
