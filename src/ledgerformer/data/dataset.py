@@ -15,7 +15,7 @@ from ledgerformer.data.source import Source, fold
 from ledgerformer.data.store import Store
 from ledgerformer.data.times import NEVER, Clock
 from ledgerformer.data.tokeniser import Block, Tokeniser
-from ledgerformer.data.views import Plan
+from ledgerformer.data.views import Plan, Runs
 from ledgerformer.errors import InputError, suggest
 from ledgerformer.spec import Stream, Task
 
@@ -49,6 +49,10 @@ class Schema:
         layouts = {"examples": self.request, "profile": self.profile}
         return {name: layout.tokeniser for name, layout in layouts.items() if layout}
 
+    @property
+    def tokenisers(self) -> dict[str, Tokeniser]:
+        return self.static | {name: stream.layout.tokeniser for name, stream in self.streams.items()}
+
 
 @dataclass(frozen=True)
 class Dataset:
@@ -61,6 +65,10 @@ class Dataset:
 
     def __len__(self) -> int:
         return len(self.as_of)
+
+    @cached_property
+    def runs(self) -> dict[str, Runs]:
+        return {name: Runs.of([plan]) for name, plan in self.plans.items()}
 
 
 class Tables:

@@ -60,6 +60,12 @@ class Outcomes:
     def rows(self, part: int) -> Array:
         return np.flatnonzero((self.part == part) & ~np.isnan(self.label))
 
+    def reach_into(self, rows: Array, others: Array, as_of: Array, customers: Array) -> Array:
+        """For each of `rows`: does its label's window run past the cut-off of its customer's row in `others`?"""
+        first = np.full(customers.max() + 1, NEVER)
+        np.minimum.at(first, customers[others], as_of[others])
+        return np.asarray(np.maximum(self.matures[rows], as_of[rows] + 1) > first[customers[rows]])
+
     @classmethod
     def read(
         cls, source: Source, examples: Examples, as_of: Array, customers: Array, zone: str, seed: int
@@ -122,9 +128,3 @@ def _split(
     start = max(dates[int(len(dates) * (1 - TEST_SHARE))], dates[dates > dates[0]].min(initial=NEVER))
     part = np.where(as_of >= start, TEST, np.where(matures <= start, TRAIN, UNUSED))
     return part, f"by time, with the test from {day_of(start, zone)}"
-
-
-def assign_folds(customers: Array, folds: int, seed: int) -> Array:
-    """A fold for each row, the same for all rows of a customer, and blind to labels and file order."""
-    own, position = np.unique(customers, return_inverse=True)
-    return np.asarray((np.random.default_rng(seed).permutation(len(own)) % folds)[position])

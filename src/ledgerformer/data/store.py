@@ -36,7 +36,7 @@ class Store:
         counts = np.zeros(keys, np.int64)
         for index, block in batches:
             counts += np.bincount(index["key"], minlength=keys)
-            content = _fingerprint(block.codes, block.values.view(np.uint32))
+            content = fingerprint(block.codes, block.values.view(np.uint32))
             for name, values in (index | block._asdict() | {"content": content}).items():
                 spools[name].append(values)
         raw = {name: spool.mapped() for name, spool in spools.items()}
@@ -63,6 +63,14 @@ class Store:
             block=Block(*(kept[name] for name in Block._fields)),
             reach=_reach(lookback),
         )
+
+    def instants(self, rows: Array, runs: Array) -> tuple[Array, Array]:
+        """Group the rows of runs that nothing puts in order. Returns each row's group, and each group's first."""
+        opens = np.append(np.diff(self.time[rows], prepend=0) != 0, True)
+        opens[runs] = True
+        if self.sequence is not None:
+            opens[:-1] |= np.diff(self.sequence[rows], prepend=0) != 0
+        return np.cumsum(opens[:-1]) - 1, np.flatnonzero(opens[:-1])
 
 
 def _reach(lookback: str | None) -> int:
@@ -101,7 +109,7 @@ def _group(keys: Array, free: Array, rows: Array) -> None:
 
 
 @compiled
-def _fingerprint(codes: Array, bits: Array) -> Array:
+def fingerprint(codes: Array, bits: Array) -> Array:
     """A hash of each row's inputs, which gives tied rows an order that no file can change."""
     hashes = np.empty(len(codes), np.uint64)
     for row in range(len(codes)):

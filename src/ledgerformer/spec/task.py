@@ -121,9 +121,13 @@ class Task(Section):
     protected: Names = []
     model: ModelOptions = ModelOptions()
     train: TrainOptions = TrainOptions()
+    simulated: bool = False
 
     @model_validator(mode="after")
     def _has_inputs(self) -> Self:
+        for name in self.streams:
+            if name in ("examples", "profile") or "." in name:
+                raise ValueError(f"a stream cannot be called '{name}', as inputs are named table.column. Rename it.")
         if not (self.streams or self.profile or self.examples.features):
             raise ValueError("the task has no inputs. Add `streams`, a `profile` or `examples.features`.")
         return self

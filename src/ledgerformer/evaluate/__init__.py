@@ -1,0 +1,1 @@
+"""Metrics, comparisons between arms, and checks on the inputs."""

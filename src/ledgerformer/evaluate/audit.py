@@ -1,0 +1,87 @@
+"""What was read and inferred, and what looks wrong."""
+
+from typing import Any
+
+import numpy as np
+
+from ledgerformer.data.dataset import Tables
+from ledgerformer.data.decisions import PARTS, TEST, TRAIN, VALID, Outcomes
+from ledgerformer.data.events import Layout
+from ledgerformer.data.fields import Number
+from ledgerformer.data.source import Source, fold
+from ledgerformer.data.times import day_of
+from ledgerformer.evaluate.leaks import suspects
+from ledgerformer.model.inputs import Inputs
+
+
+def audit(tables: Tables, inputs: Inputs) -> dict[str, Any]:
+    """Counts and column names only: nothing here identifies a customer."""
+    data, outcomes, schema = inputs.data, tables.outcomes, inputs.data.schema
+    described = {"examples": _table(tables, tables.source, len(data), schema.request)}
+    notes = []
+    if tables.profile and schema.profile:
+        described["profile"] = _table(tables, tables.profile.source, tables.profile.rows, schema.profile)
+    for name, stream in schema.streams.items():
+        reader, seen = tables.streams[name], data.plans[name].count
+        described[name] = _table(tables, reader.source, reader.rows, stream.layout) | {
+            "examples_with_events": float((seen > 0).mean()),
+            "median_events": float(np.median(seen)),
+            "windows_in_hours": inputs.aggregates.windows[name],
+        }
+        if not seen.any():
+            notes.append(f"No example sees an event of {name}: none is dated before its cut-off.")
+    leaks = suspects(inputs.aggregates.features, inputs.matrix, inputs.rows, outcomes.label)
+    zone = tables.clock.zone
+    return {
+        "warnings": [*leaks, *notes, *_split_notes(tables, outcomes)],
+        "split": outcomes.split,
+        "parts": {
+            PARTS[part]: {
+                "rows": len(rows),
+                "customers": len(np.unique(data.customers[rows])),
+                "base_rate": float(np.average(outcomes.label[rows], weights=outcomes.weight[rows])),
+                "from": day_of(data.as_of[rows].min(), zone),
+                "to": day_of(data.as_of[rows].max(), zone),
+            }
+            for part in range(len(PARTS))
+            if len(rows := outcomes.rows(part))
+        },
+        "unlabelled_rows": int(np.isnan(outcomes.label).sum()),
+        "tables": described,
+        "aggregates": len(inputs.aggregates.features),
+    }
+
+
+def _table(tables: Tables, source: Source, rows: int, layout: Layout) -> dict[str, Any]:
+    fields = layout.tokeniser.fields
+    kinds: dict[str, str] = {f.name: "date" if isinstance(f, Number) and f.clock else f.kind for f in fields}
+    clock = layout.clocks.get("time")
+    return {
+        "rows": rows,
+        "keys_matched": layout.matched,
+        "times": clock and f"{'dates' if clock.date_only else 'timestamps'} in {clock.zone}",
+        "inputs": kinds,
+        "ids": layout.tokeniser.ids,
+        "protected": [name for name in tables.task.protected if fold(name) in source.names],
+    }
+
+
+def _split_notes(tables: Tables, outcomes: Outcomes) -> list[str]:
+    as_of, customers, notes = tables.as_of, tables.customers.codes, []
+    if not tables.task.examples.horizon:
+        notes.append("No examples.horizon is given, so labels count as mature at once, and the split has no gap.")
+    for early, late in ((TRAIN, VALID), (TRAIN, TEST), (VALID, TEST)):
+        fitted, judged = outcomes.rows(early), outcomes.rows(late)
+        if not (len(fitted) and len(judged)):
+            continue
+        open_then = outcomes.matures[fitted] > as_of[judged].min()
+        own = int(outcomes.reach_into(fitted, judged, as_of, customers).sum())
+        if open_then.any() or own:
+            notes.append(
+                f"Label windows overlap: {max(int(open_then.sum()), own):,} {PARTS[early]} labels had not matured "
+                f"by the first {PARTS[late]} cut-off, and {own:,} reach a {PARTS[late]} row of the same customer. "
+                f"The {PARTS[late]} figures may be optimistic."
+            )
+    if not len(outcomes.rows(TEST)):
+        notes.append("There are no labelled test rows, so the figures are from validation, and may be optimistic.")
+    return notes

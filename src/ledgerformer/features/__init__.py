@@ -1,0 +1,1 @@
+"""Point-in-time aggregates: the inputs of the trees."""

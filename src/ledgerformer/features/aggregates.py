@@ -1,0 +1,114 @@
+"""One row of numbers for each example: its own features, its profile and its streams' aggregates."""
+
+import hashlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import combinations
+
+import numpy as np
+
+from ledgerformer.data.arrays import Array, on_disk
+from ledgerformer.data.dataset import Dataset
+from ledgerformer.data.fields import FIRST, LARGEST, Category, Number
+from ledgerformer.data.times import DAY, HOUR, wall_clock
+from ledgerformer.features.history import MAX_PAIRED, Column, History, choose_windows, levels_of, ratio
+
+CHUNK_EVENTS = 200_000
+CHUNK_EXAMPLES = 8_000
+
+
+@dataclass(frozen=True)
+class Feature:
+    name: str
+    fields: list[str]  # the raw columns that it reads, as table.column
+    rising: bool | None  # see Column
+
+
+@dataclass(frozen=True)
+class Aggregates:
+    windows: dict[str, list[int]]  # for each stream, in hours
+    calendar: bool  # the cut-off's hour and weekday are inputs
+    features: list[Feature]
+
+    @classmethod
+    def learn(cls, data: Dataset, rows: Array) -> tuple["Aggregates", Array]:
+        """Choose windows and columns on these examples. Also returns the matrix of all examples."""
+        windows = {}
+        for name, plan in data.plans.items():
+            runs = data.runs[name]
+            keys = np.unique(plan.keys[rows])
+            spread = rows[np.isin(plan.keys[rows], keys[:: -(-len(rows) // CHUNK_EXAMPLES)])]
+            sample = runs.chunks(spread, 10 * CHUNK_EVENTS, 2 * CHUNK_EXAMPLES)[0]
+            windows[name] = choose_windows(plan, plan.view(sample, runs.arrange(sample)[1]), sample)
+        # With few cut-offs, their weekday would only tell the trees which one a row belongs to.
+        draft = cls(windows, len(np.unique(data.as_of[rows] // HOUR)) >= 100, [])
+        draft = replace(draft, features=[feature for _, feature, _ in draft._columns(data, rows[:1])])
+        matrix = draft.compute(data, np.arange(len(data)))
+        # Drop the columns that are constant, or that repeat another of the same fields.
+        kept: dict[tuple[bytes, str], Feature] = {}
+        for at, feature in enumerate(draft.features):
+            bits = matrix[rows, at].view(np.int32)
+            identity = (hashlib.sha1(bits.data, usedforsecurity=False).digest(), str(feature.fields))
+            if bits.min() != bits.max() and identity not in kept:
+                matrix[:, len(kept)] = matrix[:, at]
+                kept[identity] = feature
+        return replace(draft, features=list(kept.values())), matrix[:, : len(kept)]
+
+    def compute(self, data: Dataset, rows: Array) -> Array:
+        """[rows, features] float32, on disk and column-major. NaN where an aggregate is undefined."""
+        place = {feature.name: at for at, feature in enumerate(self.features)}
+        out = on_disk((len(place), len(rows)), np.float32)
+        for positions, feature, values in self._columns(data, rows):
+            if (at := place.get(feature.name)) is not None:
+                values = np.clip(values, -LARGEST, LARGEST)
+                out[at, positions] = np.where(values == values, values, np.nan)  # NaNs differ in their bits
+        return out.T
+
+    def _columns(self, data: Dataset, rows: Array) -> Iterator[tuple[Array, Feature, Array]]:
+        """Every column, a chunk of examples at a time, with the chunk's positions in `rows`."""
+        everywhere, ascending = np.arange(len(rows)), np.argsort(rows)
+        for column in _static(data, rows):
+            yield everywhere, Feature(column.name, list(column.fields), column.rising), column.values
+        if self.calendar:
+            wall = wall_clock(data.as_of[rows], data.schema.request.clocks["time"].zone)
+            for name, values in (("hour", wall % DAY // HOUR), ("weekday", (wall // DAY + 3) % 7)):
+                yield everywhere, Feature(f"examples.({name})", [], False), values.astype(np.float64)
+        for name, plan in data.plans.items():
+            for chunk in data.runs[name].chunks(rows, CHUNK_EVENTS, CHUNK_EXAMPLES):
+                positions = ascending[np.searchsorted(rows, chunk, sorter=ascending)]
+                view = plan.view(chunk, data.runs[name].arrange(chunk)[1])
+                history = History(data.schema.streams[name], plan, view, data.as_of[chunk], self.windows[name])
+                for column in history.columns():
+                    fields = [f"{name}.{field}" for field in column.fields]
+                    yield positions, Feature(f"{name}.{column.name}", fields, column.rising), column.values
+                # What is asked for now, against what is usual in the stream.
+                asked = _numbers(data, chunk, "examples")
+                for request, values in asked.items() if len(asked) * len(history.summaries) <= 24 else ():
+                    for field, summary in history.summaries.items():
+                        for stat in ("last", "mean.all", "max.all"):
+                            fields = [request, f"{name}.{field}"]
+                            feature = Feature(f"{'/'.join(fields)}.{stat}", fields, False)
+                            yield positions, feature, ratio(values, summary[stat])
+
+
+def _numbers(data: Dataset, rows: Array, table: str) -> dict[str, Array]:
+    values = data.static[table].values[rows].astype(np.float64)
+    return {f"{table}.{field.name}": values[:, at] for at, field in enumerate(data.schema.static[table].numbers)}
+
+
+def _static(data: Dataset, rows: Array) -> Iterator[Column]:
+    numbers: dict[str, Array] = {}
+    for table, tokeniser in data.schema.static.items():
+        numbers |= _numbers(data, rows, table)
+        for field, slots in zip(tokeniser.fields, tokeniser.slots, strict=True):
+            name, codes = f"{table}.{field.name}", data.static[table].codes[rows, slots]
+            levels = levels_of(field)
+            if isinstance(field, Number):
+                yield Column(name, (name,), numbers[name], rising=True)
+                levels = {level: code for level, code in levels.items() if FIRST <= code < FIRST + len(field.special)}
+            elif isinstance(field, Category):
+                yield Column(f"{name}.(rank)", (name,), codes[:, 0].astype(np.float64))
+            for level, code in levels.items():
+                yield Column(f"{name}={level}", (name,), (codes == code).any(1).astype(np.float64), rising=None)
+    for a, b in combinations(numbers, 2) if len(numbers) <= MAX_PAIRED else ():
+        yield Column(f"{a}/{b}", (a, b), ratio(numbers[a], numbers[b]))

@@ -1,0 +1,1 @@
+"""Trees, networks and their stack: fitting, scoring, saving and loading."""

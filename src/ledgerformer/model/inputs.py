@@ -1,0 +1,64 @@
+"""What training reads: the tokenised tables and their aggregates."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ledgerformer.data.arrays import Array
+from ledgerformer.data.dataset import Dataset, Schema, Tables
+from ledgerformer.data.fields import Number
+from ledgerformer.data.source import fold
+from ledgerformer.data.store import fingerprint
+from ledgerformer.errors import InputError, suggest
+from ledgerformer.features.aggregates import Aggregates
+from ledgerformer.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class Inputs:
+    data: Dataset
+    aggregates: Aggregates
+    matrix: Array  # [examples, aggregates]
+    rows: Array  # the examples that were learnt from, in an order that no file can change
+    monotone: dict[str, int]  # by table.column
+
+    @classmethod
+    def learn(cls, tables: Tables, rows: Array, progress: Progress = silent) -> "Inputs":
+        progress("Reading", 0.0)
+        schema = tables.learn(rows)
+        monotone = _resolve(tables.task.model.monotone, schema)
+        progress("Reading", 0.2)
+        data = tables.encode(schema)
+        progress("Reading", 0.6)
+        own, outcomes = data.static["examples"].take(rows), tables.outcomes
+        ties = (outcomes.weight[rows], outcomes.label[rows], fingerprint(own.codes, own.values.view(np.uint32)))
+        others = (plan.keys[rows] for plan in data.plans.values())
+        rows = rows[np.lexsort((*ties, *others, data.as_of[rows], data.customers[rows]))]
+        aggregates, matrix = Aggregates.learn(data, rows)
+        if not aggregates.features:
+            raise InputError(
+                f"{tables.source.title}: no input varies among the training examples. "
+                "Check that events are dated before the cut-offs, or add examples.features."
+            )
+        progress("Reading", 1.0)
+        return cls(data, aggregates, matrix, rows, monotone)
+
+
+def _resolve(monotone: dict[str, int], schema: Schema) -> dict[str, int]:
+    """Directions by table.column. A bare column name means that column in every table."""
+    numbers = [
+        (f"{table}.{field.name}", field.name)
+        for table, tokeniser in schema.tokenisers.items()
+        for field in tokeniser.fields
+        if isinstance(field, Number)
+    ]
+    resolved: dict[str, int] = {}
+    for name, direction in monotone.items():
+        found = [full for full, bare in numbers if fold(name) in (fold(full), fold(bare))]
+        if not found:
+            options = suggest(name, [full for full, _ in numbers]) if numbers else "The task has none."
+            raise InputError(f"model.monotone: '{name}' is not a numeric input. {options}")
+        for full in found:
+            if resolved.setdefault(full, direction) != direction:
+                raise InputError(f"model.monotone: '{full}' is given both directions. Keep one.")
+    return resolved

@@ -1,0 +1,59 @@
+"""The three arms as calibrated blends of two log-odds, and the choice among them."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from ledgerformer.data.arrays import Array
+from ledgerformer.model.folds import log_loss
+
+Arm = Literal["trees", "network", "hybrid"]
+# Each arm's weights on the trees and the network, before validation has a say.
+ARMS: dict[Arm, tuple[float, float]] = {"trees": (1.0, 0.0), "network": (0.0, 1.0), "hybrid": (0.5, 0.5)}
+PULL = 2.0  # towards those weights. It matters only where validation rows are few, or are separable
+SURE = 1.0  # standard errors by which the hybrid's log loss must beat the trees'
+
+
+@dataclass(frozen=True)
+class Blend:
+    """Weights are never negative, so a blend is monotone wherever its parts are."""
+
+    trees: float
+    network: float
+    intercept: float
+
+    @classmethod
+    def fit(cls, arm: Arm, margins: Array, label: Array, weight: Array) -> "Blend":
+        """A logistic regression on `margins` [2, rows], which must be out of sample."""
+        start, weight = np.array([*ARMS[arm], 0.0]), weight / weight.sum()
+        design, pull = np.vstack([margins, np.ones(len(label))]), PULL / len(label)
+
+        def loss(blend: Array) -> tuple[float, Array]:
+            odds, away = blend @ design, blend - start
+            value = weight @ log_loss(label, odds) + pull * away @ away / 2
+            return value, design @ (weight * (expit(odds) - label)) + pull * away
+
+        # An arm keeps a trace of each part, and with it that part's ranking.
+        bounds = [*((1e-3, None) if part else (0, 0) for part in ARMS[arm]), (None, None)]
+        found = minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-12)
+        return cls(*found.x.tolist())
+
+    def margins(self, parts: Array) -> Array:
+        return np.asarray(self.trees * parts[0] + self.network * parts[1] + self.intercept)
+
+    def scores(self, parts: Array) -> Array:
+        return np.asarray(expit(self.margins(parts)))
+
+
+def gain(blends: dict[Arm, Blend], margins: Array, label: Array, weight: Array, customers: Array) -> float:
+    """How far the hybrid's log loss is below the trees', in standard errors that treat a customer as one draw."""
+    trees, hybrid = (log_loss(label, blends[arm].margins(margins)) for arm in ("trees", "hybrid"))
+    weight = weight / weight.mean()
+    _, customer = np.unique(customers, return_inverse=True)
+    gains, sizes = np.bincount(customer, weight * (trees - hybrid)), np.bincount(customer, weight)
+    spread = np.linalg.norm(gains - sizes * gains.sum() / sizes.sum())
+    # The hybrid has one more weight fitted on these rows, which is worth about one nat by chance.
+    return float((gains.sum() - 1) / max(spread, 1.0))

@@ -1,0 +1,44 @@
+"""Early stopping that leaves out-of-fold scores blind to their own labels."""
+
+import numpy as np
+
+from ledgerformer.data.arrays import Array
+from ledgerformer.model.folds import Folds
+
+PATIENCE = 4  # checks without a gain, or half as long again as it took to get the best
+SEARCH = 30  # checks to go on for while the network is no better than the base rate
+
+
+class Watch:
+    """Judges one network on its held-out fold.
+
+    The weights that ship are the best on the whole fold. The scores in `margins` cross over instead: each half
+    of the fold takes its scores from the step that was best on the other half.
+    """
+
+    def __init__(self, folds: Folds, rows: Array, base_rate: float, check_every: int, steps: int) -> None:
+        self.folds, self.rows, self.every, self.steps = folds, rows, check_every, steps
+        self.judges = np.stack([folds.half[rows] == 0, folds.half[rows] == 1, np.ones(len(rows), bool)])
+        self.margins = np.full(len(rows), np.log(base_rate / (1 - base_rate)))
+        self.uninformed = self.judges @ folds.losses(rows, self.margins)
+        self.best, self.deadline = np.full(3, np.inf), np.full(3, steps)
+
+    @property
+    def last_step(self) -> int:
+        """When training ends, unless it improves again."""
+        return int(self.deadline.max())
+
+    def improves(self, step: int, margins: Array) -> bool:
+        """Take the held-out log-odds at this step, and say whether they are the best so far."""
+        losses = self.judges @ self.folds.losses(self.rows, margins)
+        # A judge that has given up stays so: only the other half's labels kept training going.
+        better = (losses < self.best) & (step <= self.deadline)
+        for judge in np.flatnonzero(better):
+            if losses[judge] < self.best[judge] * (1 - 2e-4):
+                # Order and timing are found after a plateau, so a network that knows nothing yet gets longer.
+                checks = PATIENCE if losses[judge] < 0.98 * self.uninformed[judge] else SEARCH
+                self.deadline[judge] = min(step + max(checks * self.every, step // 2), self.steps)
+            self.best[judge] = losses[judge]
+            if judge < 2:
+                self.margins[~self.judges[judge]] = margins[~self.judges[judge]]
+        return bool(better[2])

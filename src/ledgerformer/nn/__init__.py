@@ -1,0 +1,1 @@
+"""Torch modules. They import nothing but torch and NumPy."""

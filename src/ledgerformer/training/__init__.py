@@ -1,0 +1,1 @@
+"""The one training loop. It imports nothing but torch and NumPy."""
