@@ -1,1 +1,34 @@
+"""Risk models from raw customer event tables."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ledgerformer.api.demonstration import demo
+    from ledgerformer.api.model import Model
+    from ledgerformer.api.preparation import check, init
+    from ledgerformer.api.training import train
+    from ledgerformer.errors import InputError
+    from ledgerformer.spec import Examples, Profile, Stream, Task
+
+__all__ = ["Examples", "InputError", "Model", "Profile", "Stream", "Task", "check", "demo", "init", "train"]
+
+# Imported on first use, so that `--help` and `check` do not wait for torch.
+_HOMES = {
+    "check": "api.preparation",
+    "demo": "api.demonstration",
+    "init": "api.preparation",
+    "train": "api.training",
+    "InputError": "errors",
+    "Model": "api.model",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'ledgerformer' has no attribute '{name}'")
+    return getattr(import_module(f"ledgerformer.{_HOMES.get(name, 'spec')}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -34,4 +34,6 @@ def require_free(folder: Path, ours: Collection[Path] = ()) -> None:
         raise InputError(f"{folder} is a file, and would be lost. Name a new or empty folder.")
     for path in sorted(folder.glob("*")):
         if path not in ours:
-            raise InputError(f"{folder} holds '{path.name}', which would be lost. Name a new or empty folder.")
+            raise InputError(
+                f"{folder} holds '{path.name}', which would be lost. Name a new or empty folder."
+            )

@@ -84,16 +84,24 @@ class Tables:
             raise InputError(f"{source.title}: there are no examples. Add one row per decision.")
         self.index = table.rename(lambda column: source.names[column])
         self.customers = Keys(source, table[columns["key"]])
-        require(source, table[columns["key"]].clone().scatter(np.flatnonzero(self.customers.codes < 0), None), "key")
+        require(
+            source,
+            table[columns["key"]].clone().scatter(np.flatnonzero(self.customers.codes < 0), None),
+            "key",
+        )
         times = table[columns["time"]]
-        self.clock = trained.request.clocks["time"] if trained else Clock(self._zone(times)).learn(source, times)
+        self.clock = (
+            trained.request.clocks["time"] if trained else Clock(self._zone(times)).learn(source, times)
+        )
         self.as_of = require(source, self.clock.starts(source, times), "time").to_numpy(writable=True)
         if trained:
             self._require_same_shape(trained)
         names = sorted(trained.streams if trained else task.streams)
         self.streams = {name: self._reader(name, task.streams[name]) for name in names}
         has_profile = task.profile is not None and (trained is None or trained.profile is not None)
-        self.profile = Reader(Source(task.profile, "profile"), self.customers) if task.profile and has_profile else None
+        self.profile = (
+            Reader(Source(task.profile, "profile"), self.customers) if task.profile and has_profile else None
+        )
 
     @property
     def readers(self) -> list[Reader]:
@@ -120,17 +128,23 @@ class Tables:
         if reader := self.profile:
             source, zone = reader.source, reader.source.table.zone or self.clock.zone
             clocks = reader.learn([], self._horizon(reader.keys, rows), zone).clocks if reader.roles else {}
-            table = reader.rows_for_examples(self._inputs(source, list(source.names)), clocks.get("time"), self.as_of)
+            table = reader.rows_for_examples(
+                self._inputs(source, list(source.names)), clocks.get("time"), self.as_of
+            )
             matched = float(reader.join.found[np.unique(self.customers.codes[rows])].mean())
             profile = Layout(self._learn_static(source, table, rows, zone), clocks, matched)
         for reader in self.readers:
             if reader.rows and not reader.join.found.any():
-                raise reader.source.problem(reader.key, f"{reader.join.mismatch} Check {reader.source.place}.key.")
+                raise reader.source.problem(
+                    reader.key, f"{reader.join.mismatch} Check {reader.source.place}.key."
+                )
         return Schema(streams, profile, Layout(request, {"time": self.clock}, 1.0))
 
     def encode(self, schema: Schema) -> Dataset:
         request = schema.request.tokeniser
-        static = {"examples": request.encode(self.source, self._features(request.columns(self.source)), self.as_of)}
+        static = {
+            "examples": request.encode(self.source, self._features(request.columns(self.source)), self.as_of)
+        }
         if (reader := self.profile) and (layout := schema.profile):
             columns = layout.tokeniser.columns(reader.source)
             table = reader.rows_for_examples(columns, layout.clocks.get("time"), self.as_of)
@@ -168,7 +182,9 @@ class Tables:
         if other is None:
             return Reader(source, self.customers)
         if other not in self.source.names:
-            raise self.source.problem(other, f"the model joins '{name}' by this column, which is missing. Add it.")
+            raise self.source.problem(
+                other, f"the model joins '{name}' by this column, which is missing. Add it."
+            )
         return Reader(source, Keys(self.source, self.source.read([other])[other]))
 
     def _inputs(self, source: Source, columns: list[str]) -> list[str]:
@@ -199,17 +215,31 @@ class Tables:
         names = {column: name for source in sources for column, name in source.names.items()}
         for name in self.task.protected:
             if fold(name) not in names:
-                raise InputError(f"protected: no table has a column '{name}'. {suggest(name, names.values())}")
+                raise InputError(
+                    f"protected: no table has a column '{name}'. {suggest(name, names.values())}"
+                )
 
     def _require_same_shape(self, trained: Schema) -> None:
-        parts = [(f"streams.{n}", self.task.streams.get(n), s.roles, s.layout) for n, s in trained.streams.items()]
-        parts_of_profile = [("profile", self.task.profile, list(p.clocks), p) for p in filter(None, [trained.profile])]
-        for place, table, roles, layout in [*parts, *parts_of_profile, ("examples", self.task.examples, [], trained.request)]:
+        parts = [
+            (f"streams.{n}", self.task.streams.get(n), s.roles, s.layout) for n, s in trained.streams.items()
+        ]
+        parts_of_profile = [
+            ("profile", self.task.profile, list(p.clocks), p) for p in filter(None, [trained.profile])
+        ]
+        for place, table, roles, layout in [
+            *parts,
+            *parts_of_profile,
+            ("examples", self.task.examples, [], trained.request),
+        ]:
             if table is None:
-                raise InputError(f"The model reads {place}, and the task has none. Add it; it may have no rows.")
+                raise InputError(
+                    f"The model reads {place}, and the task has none. Add it; it may have no rows."
+                )
             for role in roles:
                 if not getattr(table, role):
-                    raise InputError(f"The model was trained with {place}.{role}, and the task lacks it. Add it.")
+                    raise InputError(
+                        f"The model was trained with {place}.{role}, and the task lacks it. Add it."
+                    )
             if table.zone and (clock := layout.clocks.get("time")) and table.zone != clock.zone:
                 raise InputError(
                     f"{place}.zone is {table.zone}, and the model was trained with {clock.zone}. "
@@ -222,6 +252,7 @@ def _require_matches(reader: Reader, layout: Layout) -> None:
         return
     if len(reader.keys) * layout.matched >= MANY_KEYS:
         raise reader.source.problem(
-            reader.key, f"{reader.join.mismatch} Spell keys alike or, if all are new, pass a table without rows."
+            reader.key,
+            f"{reader.join.mismatch} Spell keys alike or, if all are new, pass a table without rows.",
         )
     log.warning("%s: %s They are scored without it.", reader.source.title, reader.join.mismatch)

@@ -28,9 +28,13 @@ def feature_columns(source: Source, examples: Examples) -> list[str]:
     columns = []
     for pattern in examples.features:
         if role := taken.get(fold(pattern)):
-            raise source.problem(fold(pattern), f"the examples' {role} cannot be an input. Remove it from features.")
+            raise source.problem(
+                fold(pattern), f"the examples' {role} cannot be an input. Remove it from features."
+            )
         named = [fold(pattern)] if fold(pattern) in source.names else []
-        named = named or [name for name in source.names if fnmatchcase(name, fold(pattern)) and name not in taken]
+        named = named or [
+            name for name in source.names if fnmatchcase(name, fold(pattern)) and name not in taken
+        ]
         if not named:
             raise InputError(
                 f"{source.title}: no column '{pattern}' for examples.features. "
@@ -72,9 +76,13 @@ class Outcomes:
     ) -> "Outcomes":
         if examples.label is None:
             raise InputError(f"{source.title}: training needs a label. Name its column in examples.label.")
-        roles = {r: source.column(name, r) for r in ("label", "weight", "split") if (name := getattr(examples, r))}
+        roles = {
+            r: source.column(name, r) for r in ("label", "weight", "split") if (name := getattr(examples, r))
+        }
         table = source.read(roles.values())
-        label = _choices(source, table[roles["label"]], _LABELS, "Labels are 0, 1 or empty.").to_numpy(writable=True)
+        label = _choices(source, table[roles["label"]], _LABELS, "Labels are 0, 1 or empty.").to_numpy(
+            writable=True
+        )
         matures = after(as_of, examples.horizon, zone)
         if examples.labels_as_of:
             label[matures > Clock(zone).starts(source, pl.Series([examples.labels_as_of]))[0]] = np.nan
@@ -112,7 +120,9 @@ def _choices(source: Source, values: pl.Series, choices: dict[str, int], mend: s
 def _weights(source: Source, values: pl.Series) -> Array:
     weight = require(source, as_numbers(source, values), "weight").to_numpy()
     if len(bad := np.flatnonzero(~np.isfinite(weight) | (weight < 0))):
-        raise source.problem(values.name, f"row {bad[0] + 1} has weight {weight[bad[0]]}. Weights are 0 or more.")
+        raise source.problem(
+            values.name, f"row {bad[0] + 1} has weight {weight[bad[0]]}. Weights are 0 or more."
+        )
     return weight
 
 

@@ -128,7 +128,9 @@ class Reader:
 
     def _sequence(self, values: pl.Series, clock: Clock) -> Array:
         """Integers in the order of these values, which may be counters, fractions or times."""
-        if values.dtype.is_temporal() or (values.dtype == pl.String and values.count() and not number_share(values)):
+        if values.dtype.is_temporal() or (
+            values.dtype == pl.String and values.count() and not number_share(values)
+        ):
             values = clock.starts(self.source, values)
         whole = values.cast(pl.Int64, strict=False)
         if values.dtype.is_float() or whole.null_count() > values.null_count():

@@ -32,7 +32,9 @@ def _common(values: pl.Series, owners: Array) -> pl.DataFrame:
     """The values that enough customers share, most widely shared first."""
     table = pl.DataFrame({"value": values, "owner": owners}).drop_nulls()
     counts = table.group_by("value").agg(customers=pl.col("owner").n_unique())
-    return counts.filter(pl.col("customers") >= MIN_CUSTOMERS).sort("customers", "value", descending=[True, False])
+    return counts.filter(pl.col("customers") >= MIN_CUSTOMERS).sort(
+        "customers", "value", descending=[True, False]
+    )
 
 
 def _distinct(values: pl.Series) -> tuple[pl.Series, Array]:
@@ -55,7 +57,9 @@ class Number:
     slots = 1
 
     @classmethod
-    def learn(cls, source: Source, values: pl.Series, owners: Array, now: Array, clock: Clock | None) -> "Number":
+    def learn(
+        cls, source: Source, values: pl.Series, owners: Array, now: Array, clock: Clock | None
+    ) -> "Number":
         name = source.names[values.name]
         special = next((codes for c, codes in source.table.special.items() if fold(c) == values.name), [])
         mark = None if clock else decimal_mark(source, values)
@@ -88,7 +92,15 @@ class Number:
         special = np.array(self.special, np.float64)
         # A table of 32-bit floats holds 999999999 as 1e9.
         rounded = special.astype(np.float32).astype(np.float64)
-        _place(np.require(numbers, np.float64, "CW"), np.array(self.edges), special, rounded, codes, values, shares)
+        _place(
+            np.require(numbers, np.float64, "CW"),
+            np.array(self.edges),
+            special,
+            rounded,
+            codes,
+            values,
+            shares,
+        )
 
 
 @compiled
@@ -138,7 +150,9 @@ class Category:
     def encode(self, values: pl.Series, codes: Array) -> None:
         distinct, at = _distinct(values)
         names = as_categories(distinct)
-        known = names.replace_strict(self.values, range(FIRST, self.size), default=OTHER, return_dtype=pl.Int16)
+        known = names.replace_strict(
+            self.values, range(FIRST, self.size), default=OTHER, return_dtype=pl.Int16
+        )
         codes[:, 0] = np.where(names.is_null(), NULL, known.to_numpy())[at]
 
 
@@ -160,7 +174,9 @@ class Text:
         common = _common(words["text"], words["owner"].to_numpy()).head(20_000)
         tokenizer = _bpe(models.BPE())
         trainer = trainers.BpeTrainer(
-            vocab_size=TEXT_VOCABULARY, initial_alphabet=pre_tokenizers.ByteLevel.alphabet(), show_progress=False
+            vocab_size=TEXT_VOCABULARY,
+            initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+            show_progress=False,
         )
         weighted = (" ".join([word] * (1 + int(count**0.5))) for word, count in common.iter_rows())
         tokenizer.train_from_iterator(weighted, trainer)

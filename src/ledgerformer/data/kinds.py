@@ -54,7 +54,10 @@ def _kind_of_text(source: Source, values: pl.Series) -> Kind:
         return "category"
     # A few strays among many dates or numbers are mistakes, which reading the column will name.
     enough = 0.9 if len(distinct) > FEW else 1.0
-    if date_share(distinct.filter(~distinct.str.contains(r"^\d+$"))) >= enough and number_share(distinct) < 0.5:
+    if (
+        date_share(distinct.filter(~distinct.str.contains(r"^\d+$"))) >= enough
+        and number_share(distinct) < 0.5
+    ):
         return "date"
     # Digits are a code if they have leading zeros, or if a typed table stores them as text.
     is_code = distinct.str.contains(r"^0\d+$").any() or (

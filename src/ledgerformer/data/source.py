@@ -122,7 +122,9 @@ class Source:
         if file.suffix.lower() in SUFFIXES[:2]:
             return pl.scan_parquet(file, glob=False, hive_partitioning=self.table.path.is_dir())
         if file.suffix.lower() not in SUFFIXES:
-            raise InputError(f"{file}: not a Parquet or CSV file. Its name must end in {', '.join(SUFFIXES)}.")
+            raise InputError(
+                f"{file}: not a Parquet or CSV file. Its name must end in {', '.join(SUFFIXES)}."
+            )
         self.separator, line, cells = _find_header(file, self.table.key)
         self._distinct(cell for cell in cells if cell.strip())
         frame = pl.scan_csv(file, separator=self.separator, skip_lines=line, infer_schema=False, glob=False)

@@ -82,13 +82,17 @@ def _with_spans(table: pl.DataFrame, lookback: str | None, zone: str) -> pl.Data
     """Add `known` and `until`. A look-back, a correction and a newer pull each end a row's span."""
     has = table.columns
     known = pl.max_horizontal(name for name in ("time", "known_at", "snapshot") if name in has)
-    expiry = pl.Series(after(table["time"].to_numpy(), lookback, zone)) if lookback else pl.lit(NEVER, pl.Int64)
+    expiry = (
+        pl.Series(after(table["time"].to_numpy(), lookback, zone)) if lookback else pl.lit(NEVER, pl.Int64)
+    )
     table = table.with_columns(known=known, until=expiry)
     pull = ["key", "snapshot"] if "snapshot" in has else ["key"]
     if "id" in has:
         # A version ends when the next is known, even if that one dates the event later still.
         arrival = "known_at" if "known_at" in has else "time"
-        table = table.sort(*pull, "id", arrival, "time", *(["sequence"] if "sequence" in has else []), "content")
+        table = table.sort(
+            *pull, "id", arrival, "time", *(["sequence"] if "sequence" in has else []), "content"
+        )
         same = pl.all_horizontal(pl.col(name) == pl.col(name).shift(-1) for name in (*pull, "id"))
         replaced = pl.when(same & (pl.col("id") != 0)).then(pl.col(arrival).shift(-1))
         table = table.with_columns(until=pl.min_horizontal("until", replaced))

@@ -50,7 +50,9 @@ class Clock:
             starts, dated = self._localise(values.cast(pl.Datetime("us"))), values.is_not_null()
         elif isinstance(values.dtype, pl.Datetime):
             starts = values.dt.cast_time_unit("us")
-            starts = starts.dt.convert_time_zone(self.zone) if values.dtype.time_zone else self._localise(starts)
+            starts = (
+                starts.dt.convert_time_zone(self.zone) if values.dtype.time_zone else self._localise(starts)
+            )
             dated = pl.repeat(False, len(values), eager=True)
         else:
             distinct = values.unique(maintain_order=True)
@@ -85,7 +87,9 @@ class Clock:
         local = naive.dt.replace_time_zone(self.zone, ambiguous="latest", non_existent="null")
         if local.null_count() == naive.null_count():
             return local
-        return local.fill_null((naive + timedelta(hours=1)).dt.replace_time_zone(self.zone, ambiguous="latest"))
+        return local.fill_null(
+            (naive + timedelta(hours=1)).dt.replace_time_zone(self.zone, ambiguous="latest")
+        )
 
     def _order(self, source: Source, column: str, parts: pl.DataFrame) -> str | None:
         a, b = (pl.col(part).cast(pl.Int32, strict=False) for part in "ab")
@@ -107,11 +111,16 @@ class Clock:
             raise source.problem(values.name, f"expected dates or timestamps, found {values.dtype}.")
         parts = _spelt(values)
         month_first = self._order(source, values.name, parts) == "mdy"
-        a, b, c = (pl.col(p).str.slice(0, 4).str.replace_many(_MONTHS, [f"{m}," for m in range(1, 13)]) for p in "abc")
+        a, b, c = (
+            pl.col(p).str.slice(0, 4).str.replace_many(_MONTHS, [f"{m}," for m in range(1, 13)])
+            for p in "abc"
+        )
         a, b, c = (part.str.extract(r"^(\d+)").cast(pl.Int32) for part in (a, b, c))
         year_first = pl.col("a").str.contains(r"^\d{4}$")
         swapped = pl.col("a").str.contains("^[a-z]") | (pl.col("b").str.contains(r"^\d") & month_first)
-        year = pl.when(year_first).then(a).when(c < 69).then(c + 2000).when(c < 100).then(c + 1900).otherwise(c)
+        year = (
+            pl.when(year_first).then(a).when(c < 69).then(c + 2000).when(c < 100).then(c + 1900).otherwise(c)
+        )
         month = pl.when(~year_first & swapped).then(a).otherwise(b)
         # A month alone (2026-03) is left unread: its first day would leak the rest of it.
         day = pl.when(year_first).then(c).when(swapped).then(b).otherwise(a)
@@ -119,12 +128,16 @@ class Clock:
             pl.col(part).cast(pl.Int64).fill_null(0)
             for part in ("hour", "minute", "second", "east", "east_minutes")
         )
-        hour = pl.when(pl.col("half").is_null()).then(hour).otherwise(hour % 12 + 12 * (pl.col("half") == "pm"))
+        hour = (
+            pl.when(pl.col("half").is_null()).then(hour).otherwise(hour % 12 + 12 * (pl.col("half") == "pm"))
+        )
         fraction = pl.col("fraction").fill_null("").str.pad_end(6, "0").str.slice(0, 6)
         spelt = pl.format("{}-{}-{} {}:{}:{}.{}", year, month, day, hour, minute, second, fraction)
         parts = parts.with_columns(
             naive=spelt.str.to_datetime("%Y-%m-%d %H:%M:%S%.f", time_unit="us", strict=False),
-            offset=pl.duration(minutes=(east * 60 + east_minutes) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)),
+            offset=pl.duration(
+                minutes=(east * 60 + east_minutes) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
+            ),
         )
         if len(unread := values.filter(parts["naive"].is_null() & parts["text"].is_not_null())):
             raise source.problem(

@@ -67,7 +67,9 @@ class Tokeniser:
         """The columns to read, all of which the table must have."""
         for field in self.fields:
             if fold(field.name) not in source.names:
-                raise source.problem(field.name, "the model reads this column, and the table lacks it. Add it.")
+                raise source.problem(
+                    field.name, "the model reads this column, and the table lacks it. Add it."
+                )
         return [fold(field.name) for field in self.fields]
 
     def encode(self, source: Source, rows: pl.DataFrame, now: Array) -> Block:

@@ -43,11 +43,15 @@ class Plan:
 
     def __init__(self, store: Store, keys: Array, as_of: Array, cap: int | None) -> None:
         self.store, self.keys, self.as_of, self.cap = store, keys, as_of, min(cap or NEVER, NEVER)
-        self._limits = _Limits(store.offsets, store.time, store.known, store.until, keys, as_of, store.reach, self.cap)
+        self._limits = _Limits(
+            store.offsets, store.time, store.known, store.until, keys, as_of, store.reach, self.cap
+        )
         scratch = np.empty(min(int(np.diff(store.offsets).max(initial=0)), self.cap), np.int64)
         # For each example: the latest example of its run, how many of the run's events it sees,
         # and the times of the last that it sees and of the first that it does not.
-        self.anchor, self.count, self.newest, self.following = _plan(self._limits, np.lexsort((as_of, keys)), scratch)
+        self.anchor, self.count, self.newest, self.following = _plan(
+            self._limits, np.lexsort((as_of, keys)), scratch
+        )
 
     def view(self, examples: Array, starts_run: Array) -> View:
         """Lay out the runs of `examples`, which are in run order. `starts_run` marks where a run begins."""
@@ -70,7 +74,9 @@ class Runs:
         order = np.lexsort((plans[0].as_of, plans[0].keys))
         fresh = np.any([np.diff(plan.anchor[order], prepend=-1) != 0 for plan in plans], axis=0)
         # A row that one stream delivers late may belong before a row that another has already shown.
-        overtaken = np.max([plan.newest for plan in plans], 0) >= np.min([plan.following for plan in plans], 0)
+        overtaken = np.max([plan.newest for plan in plans], 0) >= np.min(
+            [plan.following for plan in plans], 0
+        )
         fresh[1:] |= overtaken[order[:-1]]
         rank = np.empty_like(order)
         rank[order] = np.arange(len(order))
@@ -87,7 +93,9 @@ class Runs:
         examples = examples[order]
         added = np.where(fresh, self.size[examples], np.diff(self.size[examples], prepend=0))
         starts = np.append(np.flatnonzero(fresh), len(examples))
-        costs = np.add.reduceat(added + events / most, starts[:-1]).astype(np.int64) if len(examples) else added
+        costs = (
+            np.add.reduceat(added + events / most, starts[:-1]).astype(np.int64) if len(examples) else added
+        )
         groups = [examples[starts[group.start] : starts[group.stop]] for group in pack(costs, events)]
         return [part for group in groups for part in np.array_split(group, -(-len(group) // (2 * most)))]
 
@@ -101,7 +109,9 @@ def _seen(limits: _Limits, example: int, rows: Array) -> tuple[int, int]:
     if key < 0:
         return count, dropped
     first = limits.offsets[key]
-    for row in range(first + np.searchsorted(time[first : limits.offsets[key + 1]], as_of) - 1, first - 1, -1):
+    for row in range(
+        first + np.searchsorted(time[first : limits.offsets[key + 1]], as_of) - 1, first - 1, -1
+    ):
         if count == limits.cap or as_of - time[row] > limits.reach:
             return count, as_of - 1  # an earlier example may see further back
         if known[row] < as_of <= until[row]:

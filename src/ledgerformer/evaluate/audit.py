@@ -69,7 +69,9 @@ def _table(tables: Tables, source: Source, rows: int, layout: Layout) -> dict[st
 def _split_notes(tables: Tables, outcomes: Outcomes) -> list[str]:
     as_of, customers, notes = tables.as_of, tables.customers.codes, []
     if not tables.task.examples.horizon:
-        notes.append("No examples.horizon is given, so labels count as mature at once, and the split has no gap.")
+        notes.append(
+            "No examples.horizon is given, so labels count as mature at once, and the split has no gap."
+        )
     for early, late in ((TRAIN, VALID), (TRAIN, TEST), (VALID, TEST)):
         fitted, judged = outcomes.rows(early), outcomes.rows(late)
         if not (len(fitted) and len(judged)):
@@ -83,5 +85,7 @@ def _split_notes(tables: Tables, outcomes: Outcomes) -> list[str]:
                 f"The {PARTS[late]} figures may be optimistic."
             )
     if not len(outcomes.rows(TEST)):
-        notes.append("There are no labelled test rows, so the figures are from validation, and may be optimistic.")
+        notes.append(
+            "There are no labelled test rows, so the figures are from validation, and may be optimistic."
+        )
     return notes

@@ -20,7 +20,9 @@ class Ranking:
     def curve(self, weight: Array) -> tuple[Array, Array]:
         """The weight of negatives and of positives at or above each threshold, from (0, 0)."""
         positive = weight * self.label
-        false, true = (np.bincount(self.rank + 1, w, self.size + 1).cumsum() for w in (weight - positive, positive))
+        false, true = (
+            np.bincount(self.rank + 1, w, self.size + 1).cumsum() for w in (weight - positive, positive)
+        )
         return false, true
 
     def metrics(self, weight: Array) -> Array:
@@ -32,7 +34,12 @@ class Ranking:
         precision = true[1:] / np.maximum(true[1:] + false[1:], 1e-300)
         brier = np.average(self.errors, weights=weight)
         return np.array(
-            [np.trapezoid(recall, alarms), (np.diff(recall) * precision).sum(), np.abs(recall - alarms).max(), brier]
+            [
+                np.trapezoid(recall, alarms),
+                (np.diff(recall) * precision).sum(),
+                np.abs(recall - alarms).max(),
+                brier,
+            ]
         )
 
 
@@ -65,4 +72,7 @@ def compare(
 
 def _intervals(values: Array, draws: Array) -> dict[str, dict[str, float]]:
     low, high = np.quantile(draws, [0.025, 0.975], axis=0).tolist()
-    return {name: {"value": float(values[at]), "low": low[at], "high": high[at]} for at, name in enumerate(METRICS)}
+    return {
+        name: {"value": float(values[at]), "low": low[at], "high": high[at]}
+        for at, name in enumerate(METRICS)
+    }

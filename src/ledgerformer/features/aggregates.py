@@ -77,7 +77,9 @@ class Aggregates:
             for chunk in data.runs[name].chunks(rows, CHUNK_EVENTS, CHUNK_EXAMPLES):
                 positions = ascending[np.searchsorted(rows, chunk, sorter=ascending)]
                 view = plan.view(chunk, data.runs[name].arrange(chunk)[1])
-                history = History(data.schema.streams[name], plan, view, data.as_of[chunk], self.windows[name])
+                history = History(
+                    data.schema.streams[name], plan, view, data.as_of[chunk], self.windows[name]
+                )
                 for column in history.columns():
                     fields = [f"{name}.{field}" for field in column.fields]
                     yield positions, Feature(f"{name}.{column.name}", fields, column.rising), column.values
@@ -93,7 +95,9 @@ class Aggregates:
 
 def _numbers(data: Dataset, rows: Array, table: str) -> dict[str, Array]:
     values = data.static[table].values[rows].astype(np.float64)
-    return {f"{table}.{field.name}": values[:, at] for at, field in enumerate(data.schema.static[table].numbers)}
+    return {
+        f"{table}.{field.name}": values[:, at] for at, field in enumerate(data.schema.static[table].numbers)
+    }
 
 
 def _static(data: Dataset, rows: Array) -> Iterator[Column]:
@@ -105,10 +109,16 @@ def _static(data: Dataset, rows: Array) -> Iterator[Column]:
             levels = levels_of(field)
             if isinstance(field, Number):
                 yield Column(name, (name,), numbers[name], rising=True)
-                levels = {level: code for level, code in levels.items() if FIRST <= code < FIRST + len(field.special)}
+                levels = {
+                    level: code
+                    for level, code in levels.items()
+                    if FIRST <= code < FIRST + len(field.special)
+                }
             elif isinstance(field, Category):
                 yield Column(f"{name}.(rank)", (name,), codes[:, 0].astype(np.float64))
             for level, code in levels.items():
-                yield Column(f"{name}={level}", (name,), (codes == code).any(1).astype(np.float64), rising=None)
+                yield Column(
+                    f"{name}={level}", (name,), (codes == code).any(1).astype(np.float64), rising=None
+                )
     for a, b in combinations(numbers, 2) if len(numbers) <= MAX_PAIRED else ():
         yield Column(f"{a}/{b}", (a, b), ratio(numbers[a], numbers[b]))

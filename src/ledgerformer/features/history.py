@@ -69,7 +69,9 @@ def choose_windows(plan: Plan, view: View, examples: Array) -> list[int]:
     chosen, previous = [], view.end[view.end > view.starts[view.run]]
     for at, hours in enumerate(LADDER if len(starts) else []):
         # Of rungs that hold the same events, the longest is the least sensitive to when the cut-off falls.
-        new, short, last = ((starts[:, at] != other).mean() for other in (previous, starts[:, -1], starts[:, at + 1]))
+        new, short, last = (
+            (starts[:, at] != other).mean() for other in (previous, starts[:, -1], starts[:, at + 1])
+        )
         if new > 0.08 and short > 0.08 and last > 0.005:
             chosen.append(hours)
             previous = starts[:, at]
@@ -89,7 +91,9 @@ class _Frame:
 
     @classmethod
     def of(cls, times: Array, runs: Array, run: Array, end: Array, as_of: Array, windows: Array) -> "_Frame":
-        return cls(times, runs, run, window_starts(times, runs[run], end, as_of, np.append(windows, EVER)), end)
+        return cls(
+            times, runs, run, window_starts(times, runs[run], end, as_of, np.append(windows, EVER)), end
+        )
 
     @property
     def counts(self) -> Array:
@@ -111,7 +115,9 @@ class _Frame:
 class History:
     """One stream, as some examples see it. An *instant* is all of a run's events that share a time."""
 
-    def __init__(self, stream: StreamSchema, plan: Plan, view: View, as_of: Array, windows: list[int]) -> None:
+    def __init__(
+        self, stream: StreamSchema, plan: Plan, view: View, as_of: Array, windows: list[int]
+    ) -> None:
         self.stream, self.as_of = stream, as_of
         self.spans = [*map(span, windows), "all"]
         self.windows = np.array(windows) * HOUR
@@ -142,7 +148,9 @@ class History:
         if self.accounts is not None:
             yield from self._accounts(self.accounts)
 
-    def _each(self, name: str, fields: tuple[str, ...], values: Array, rising: bool = False) -> Iterator[Column]:
+    def _each(
+        self, name: str, fields: tuple[str, ...], values: Array, rising: bool = False
+    ) -> Iterator[Column]:
         for window, row in zip(self.spans, values, strict=False):
             yield Column(f"{name}.{window}", fields, row, rising)
 
@@ -202,7 +210,9 @@ class History:
         yield Column(f"{name}.last", fields, lags[0], rising=True)
         for lag in range(1, LAGS):
             yield Column(f"{name}.lag{lag}", fields, lags[lag], rising=True)
-        yield Column(f"{name}.first", fields, self.instants.at(means, self.instants.starts[:, -1]), rising=True)
+        yield Column(
+            f"{name}.first", fields, self.instants.at(means, self.instants.starts[:, -1]), rising=True
+        )
         yield Column(f"{name}.change", fields, lags[0] - lags[1])
         yield Column(f"{name}.last-mean", fields, lags[0] - stats["mean"][-1])
         yield Column(f"{name}.last/max", fields, ratio(lags[0], stats["max"][-1]))
@@ -213,15 +223,24 @@ class History:
         by_instant = self.instants.stats(np.where(counts > 0, totals, np.nan))
         for stat in ("mean", "max", "min"):
             yield Column(f"{name}.instant_{stat}.all", fields, by_instant[stat][-1], rising=True)
-        yield Column(f"{name}.instant_last", fields, self.instants.lag(np.where(counts > 0, totals, np.nan), 0), True)
+        yield Column(
+            f"{name}.instant_last", fields, self.instants.lag(np.where(counts > 0, totals, np.nan), 0), True
+        )
         self.summaries[name] = {"last": lags[0], "sum.recent": stats["sum"][len(self.windows) // 2]}
         self.summaries[name] |= {f"{stat}.all": stats[stat][-1] for stat in ("sum", "mean", "max")}
 
     def _latest_and(self, windows: list[int]) -> tuple[Array, list[str]]:
         """Window starts and names: the latest instant, then these windows."""
         instants = self.instants
-        latest = np.where(instants.end > instants.starts[:, -1], np.append(self.firsts, 0)[instants.end - 1], self.events.end)
-        return np.column_stack([latest, self.events.starts[:, windows]]), ["last", *(self.spans[w] for w in windows)]
+        latest = np.where(
+            instants.end > instants.starts[:, -1],
+            np.append(self.firsts, 0)[instants.end - 1],
+            self.events.end,
+        )
+        return np.column_stack([latest, self.events.starts[:, windows]]), [
+            "last",
+            *(self.spans[w] for w in windows),
+        ]
 
     def _levels(self, field: Field, codes: Array) -> Iterator[Column]:
         levels, fields, every = levels_of(field), (field.name,), list(range(len(self.spans)))
@@ -238,14 +257,18 @@ class History:
                 if few or w < len(spans) - 1:
                     yield Column(f"{field.name}={name}.count.{window}", fields, counts[w, k])
                 if few or w == len(spans) - 1:
-                    yield Column(f"{field.name}={name}.share.{window}", fields, ratio(counts[w, k], totals[w]))
+                    yield Column(
+                        f"{field.name}={name}.share.{window}", fields, ratio(counts[w, k], totals[w])
+                    )
         for name, positions in zip(levels, last, strict=True):
             yield Column(f"{field.name}={name}.days_since", fields, self._age(self.events, positions))
 
     def _accounts(self, hashes: Array) -> Iterator[Column]:
         """How many accounts there are, and how old."""
         run = np.cumsum(self.opens_run[:-1]).astype(np.uint64)
-        _, opened, account = np.unique(hashes + run * np.uint64(0x9E3779B97F4A7C15), return_index=True, return_inverse=True)
+        _, opened, account = np.unique(
+            hashes + run * np.uint64(0x9E3779B97F4A7C15), return_index=True, return_inverse=True
+        )
         codes = np.where(hashes == 0, 0, account + 1).astype(np.int32)[:, None]
         starts, spans = self._latest_and(list(range(len(self.spans))))
         _, distinct, _ = code_counts(codes, np.full(len(opened) + 1, -1), 0, starts, self.events.end)
@@ -258,4 +281,6 @@ class History:
         for stat in ("min", "mean", "max"):
             yield Column(f"account_age.{stat}.{self.spans[0]}", (), ages[stat][0])
         newest = self.events.stats(np.where(is_new, np.arange(len(times)), np.nan))["max"][-1]
-        yield Column("days_since_opening", (), self._age(self.events, np.nan_to_num(newest, nan=-1).astype(np.int64)))
+        yield Column(
+            "days_since_opening", (), self._age(self.events, np.nan_to_num(newest, nan=-1).astype(np.int64))
+        )

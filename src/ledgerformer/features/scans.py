@@ -58,7 +58,11 @@ def window_stats(values: Array, runs: Array, run: Array, starts: Array, end: Arr
                 if low & 1 or high & 1:
                     node = base + (low if low & 1 else high - 1)
                     low, high = (low + 1, high) if low & 1 else (low, high - 1)
-                    count, total, squares = count + nodes[node, 0], total + nodes[node, 1], squares + nodes[node, 2]
+                    count, total, squares = (
+                        count + nodes[node, 0],
+                        total + nodes[node, 1],
+                        squares + nodes[node, 2],
+                    )
                     least, most = min(least, nodes[node, 3]), max(most, nodes[node, 4])
                 else:
                     base, width, low, high = base + width, width // 2, low // 2, high // 2
@@ -95,7 +99,9 @@ def faded_sums(values: Array, times: Array, first: Array, end: Array, as_of: Arr
 
 
 @compiled
-def code_counts(codes: Array, level: Array, levels: int, starts: Array, end: Array) -> tuple[Array, Array, Array]:
+def code_counts(
+    codes: Array, level: Array, levels: int, starts: Array, end: Array
+) -> tuple[Array, Array, Array]:
     """Count `codes` [events, slots] in sliding windows. `level` maps a code to its column, or to -1.
 
     Returns counts [windows, levels, examples], distinct codes [windows, examples], and for each level and
@@ -105,7 +111,11 @@ def code_counts(codes: Array, level: Array, levels: int, starts: Array, end: Arr
     distinct = np.zeros((starts.shape[1], len(end)), np.float32)
     last = np.full((levels, len(end)), -1, np.int64)
     for w in range(starts.shape[1]):
-        by_code, by_level, latest = np.zeros(len(level), np.int64), np.zeros(levels + 1, np.int64), np.zeros(levels + 1, np.int64)
+        by_code, by_level, latest = (
+            np.zeros(len(level), np.int64),
+            np.zeros(levels + 1, np.int64),
+            np.zeros(levels + 1, np.int64),
+        )
         low = high = present = 0
         for e in range(len(end)):
             while low < starts[e, w] or high < end[e]:

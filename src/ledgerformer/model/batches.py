@@ -21,7 +21,9 @@ CHUNK_EVENTS, CHUNK_EXAMPLES = 25_000, 1_000  # scored at once; larger chunks fa
 
 # Tokens for time. A gap or an idle time lies between two tokens, on a scale that doubles from a second.
 DOUBLINGS = 34
-GAP, IDLE, SIZE, CLOCK, WEEKDAY, MONTH_DAY, FIELDS = offsets_of(np.array([DOUBLINGS] * 3 + [24, 7, 31])).tolist()
+GAP, IDLE, SIZE, CLOCK, WEEKDAY, MONTH_DAY, FIELDS = offsets_of(
+    np.array([DOUBLINGS] * 3 + [24, 7, 31])
+).tolist()
 
 
 class _Slots(NamedTuple):
@@ -60,7 +62,9 @@ class Batches:
         for name, plan in data.plans.items():
             if data.schema.streams[name].key:
                 self.plans[name] = Plan(plan.store, plan.keys, plan.as_of, min(plan.cap, SHARED_KEY_EVENTS))
-        self.timelines = [(names, Runs.of([self.plans[n] for n in names])) for names in timelines(data.schema)]
+        self.timelines = [
+            (names, Runs.of([self.plans[n] for n in names])) for names in timelines(data.schema)
+        ]
         customers = data.customers
         alone = Runs(customers, np.argsort(np.lexsort((data.as_of, customers))), np.zeros_like(customers))
         self.runs = self.timelines[0][1] if self.timelines else alone
@@ -141,7 +145,9 @@ def _scaled(amounts: dict[int, Array], plain: list[Array]) -> Bags:
         tokens += [first + below, first + below + 1]
         weights += [1 - (place - below), place - below]
     offsets = np.arange(len(tokens[0]) + 1, dtype=np.int32) * len(tokens)
-    return Bags(np.stack(tokens, 1, dtype=np.int32).ravel(), np.stack(weights, 1, dtype=np.float32).ravel(), offsets)
+    return Bags(
+        np.stack(tokens, 1, dtype=np.int32).ravel(), np.stack(weights, 1, dtype=np.float32).ravel(), offsets
+    )
 
 
 def _bags(block: Block, rows: Array, slots: _Slots) -> Bags:
@@ -153,7 +159,9 @@ def _end_to_end(parts: list[Bags]) -> Bags:
     if len(parts) == 1:
         return parts[0]
     offsets = offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])).astype(np.int32)
-    return Bags(np.concatenate([p.tokens for p in parts]), np.concatenate([p.weights for p in parts]), offsets)
+    return Bags(
+        np.concatenate([p.tokens for p in parts]), np.concatenate([p.weights for p in parts]), offsets
+    )
 
 
 def _side_by_side(parts: list[Bags]) -> Bags:
@@ -161,7 +169,9 @@ def _side_by_side(parts: list[Bags]) -> Bags:
     every = _end_to_end(parts)
     owner = np.concatenate([np.repeat(np.arange(len(p.offsets) - 1), np.diff(p.offsets)) for p in parts])
     order = np.argsort(owner, kind="stable")
-    return Bags(every.tokens[order], every.weights[order], np.sum([p.offsets for p in parts], 0, dtype=np.int32))
+    return Bags(
+        every.tokens[order], every.weights[order], np.sum([p.offsets for p in parts], 0, dtype=np.int32)
+    )
 
 
 @compiled

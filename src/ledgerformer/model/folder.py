@@ -15,8 +15,7 @@ from ledgerformer.data.dataset import Schema
 from ledgerformer.errors import InputError
 from ledgerformer.features.aggregates import Aggregates
 from ledgerformer.files import require_free, staged
-from ledgerformer.model.networks import Networks
-from ledgerformer.model.predictor import Predictor
+from ledgerformer.model.predictor import Networks, Predictor
 from ledgerformer.model.stack import Arm, Blend
 from ledgerformer.model.trees import Trees
 from ledgerformer.nn.batch import Shape
@@ -91,7 +90,10 @@ def load(folder: Path) -> tuple[Predictor, dict[str, Any]]:
     folds = range(len(parts.columns))
     boosters = [xgb.Booster(model_file=bytearray(read(f"trees-{at}.ubj"))) for at in folds]
     weights = [safetensors.numpy.load(read(f"network-{at}.safetensors")) for at in folds]
-    trees, networks = Trees(parts.aggregates, parts.columns, boosters), Networks(parts.shape, parts.hidden, weights)
+    trees, networks = (
+        Trees(parts.aggregates, parts.columns, boosters),
+        Networks(parts.shape, parts.hidden, weights),
+    )
     return Predictor(parts.schema, trees, networks, parts.blends, parts.shipped), manifest["record"]
 
 

@@ -28,12 +28,16 @@ class Folds:
     def cut(cls, rows: Array, outcomes: Outcomes, customers: Array, count: int | None, seed: int) -> "Folds":
         """The cut is blind to labels and to file order."""
         own = np.unique(customers[rows])
-        count = min(count or (8 if len(rows) < FEW_ROWS else 4 if len(rows) < MANY_ROWS else 2), len(own) // 2)
+        count = min(
+            count or (8 if len(rows) < FEW_ROWS else 4 if len(rows) < MANY_ROWS else 2), len(own) // 2
+        )
         place = np.full(customers.max() + 1, -1)
         place[own] = np.random.default_rng(seed).permutation(len(own))
         place = place[customers]
         fold, half = np.where(place < 0, -1, place % count), place // count % 2
-        return cls(count, rows, outcomes.label, outcomes.weight / outcomes.weight[rows].mean(), fold, half, seed)
+        return cls(
+            count, rows, outcomes.label, outcomes.weight / outcomes.weight[rows].mean(), fold, half, seed
+        )
 
     def fitted(self, fold: int) -> Array:
         return np.asarray(self.rows[self.fold[self.rows] != fold])
@@ -55,7 +59,9 @@ def log_loss(label: Array, margins: Array) -> Array:
 
 
 @contextmanager
-def threads(jobs: int, prepare: Callable[[int], None] | None = None) -> Iterator[tuple[ThreadPoolExecutor, int]]:
+def threads(
+    jobs: int, prepare: Callable[[int], None] | None = None
+) -> Iterator[tuple[ThreadPoolExecutor, int]]:
     """A pool for `jobs`, and the cores that each may use. Small models run faster side by side than in turn."""
     cores = pl.thread_pool_size()
     workers = max(min(jobs, cores), 1)

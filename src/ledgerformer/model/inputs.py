@@ -31,7 +31,11 @@ class Inputs:
         data = tables.encode(schema)
         progress("Reading", 0.6)
         own, outcomes = data.static["examples"].take(rows), tables.outcomes
-        ties = (outcomes.weight[rows], outcomes.label[rows], fingerprint(own.codes, own.values.view(np.uint32)))
+        ties = (
+            outcomes.weight[rows],
+            outcomes.label[rows],
+            fingerprint(own.codes, own.values.view(np.uint32)),
+        )
         others = (plan.keys[rows] for plan in data.plans.values())
         rows = rows[np.lexsort((*ties, *others, data.as_of[rows], data.customers[rows]))]
         aggregates, matrix = Aggregates.learn(data, rows)

@@ -3,7 +3,6 @@
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from ledgerformer.data.dataset import Dataset
 from ledgerformer.model.batches import Batches, timelines, token_starts
 from ledgerformer.model.folds import Folds, threads
 from ledgerformer.model.inputs import Inputs
+from ledgerformer.model.predictor import Networks
 from ledgerformer.model.stopping import Watch
 from ledgerformer.nn.batch import Shape
 from ledgerformer.nn.timeline import Network
@@ -32,30 +32,22 @@ RATE = 3e-3
 _INITIALISING = threading.Lock()  # torch draws first weights from one global generator
 
 
-@dataclass(frozen=True)
-class Networks:
-    """One network for each fold. The score is the mean of their log-odds."""
+def network_margins(trained: Networks, data: Dataset, rows: Array, device: str) -> Array:
+    """[folds, rows] log-odds, in fp32, so that batching cannot move a decision."""
+    place = pick_device(device)
+    networks = [_new(trained.shape, 0) for _ in trained.weights]
+    for network, weights in zip(networks, trained.weights, strict=True):
+        network.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})
+        network.to(place)
+    batches, out = Batches(data, trained.hidden), np.empty((len(networks), len(data)), np.float32)
 
-    shape: Shape
-    hidden: list[str]  # the fields that they do not read
-    weights: list[dict[str, Array]]
+    def score(chunk: Array) -> None:
+        out[:, chunk] = _predict(networks, batches.build(chunk))
 
-    def margins(self, data: Dataset, rows: Array, device: str = "auto") -> Array:
-        """[folds, rows] log-odds, in fp32, so that batching cannot move a decision."""
-        place = pick_device(device)
-        networks = [_new(self.shape, 0) for _ in self.weights]
-        for network, weights in zip(networks, self.weights, strict=True):
-            network.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})
-            network.to(place)
-        batches, out = Batches(data, self.hidden), np.empty((len(networks), len(data)), np.float32)
-
-        def score(chunk: Array) -> None:
-            out[:, chunk] = _predict(networks, batches.build(chunk))
-
-        chunks = batches.chunks(rows)
-        with _torch_threads(len(chunks)) as each:
-            each(score, chunks)
-        return out[:, rows].astype(np.float64)
+    chunks = batches.chunks(rows)
+    with _torch_threads(len(chunks)) as each:
+        each(score, chunks)
+    return out[:, rows].astype(np.float64)
 
 
 def fit_networks(inputs: Inputs, folds: Folds, task: Task, progress: Progress) -> tuple[Networks, Array]:
@@ -80,7 +72,9 @@ def fit_networks(inputs: Inputs, folds: Folds, task: Task, progress: Progress) -
         def check(average: nn.Module, step: int) -> bool:
             margins = [_predict([average], batch)[0] for batch in built or map(batches.build, held)]
             if watch.improves(step, np.concatenate(margins)):
-                best.update({name: value.cpu().numpy().copy() for name, value in average.state_dict().items()})
+                best.update(
+                    {name: value.cpu().numpy().copy() for name, value in average.state_dict().items()}
+                )
             reports[fold](step / watch.last_step)
             return step < watch.last_step
 
@@ -92,7 +86,11 @@ def fit_networks(inputs: Inputs, folds: Folds, task: Task, progress: Progress) -
                         return
                     # Weights are scaled by the mean batch, so that a row counts the same in any batch.
                     weight = folds.weight[chunk] * steps / len(rows)
-                    yield batches.build(chunk), folds.label[chunk].astype(np.float32), weight.astype(np.float32)
+                    yield (
+                        batches.build(chunk),
+                        folds.label[chunk].astype(np.float32),
+                        weight.astype(np.float32),
+                    )
 
         fit(network, Supervised(), feed(), recipe, check)
         out_of_fold[watch.rows] = watch.margins

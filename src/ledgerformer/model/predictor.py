@@ -1,17 +1,23 @@
-"""Everything that turns tables into scores, and how it is fitted."""
+"""Everything that turns tokenised tables into scores."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
 from ledgerformer.data.arrays import Array
-from ledgerformer.data.dataset import Dataset, Schema, Tables
-from ledgerformer.model.folds import Folds
-from ledgerformer.model.inputs import Inputs
-from ledgerformer.model.networks import Networks, fit_networks
-from ledgerformer.model.stack import ARMS, SURE, Arm, Blend, gain
-from ledgerformer.model.trees import Trees, fit_trees
-from ledgerformer.progress import Progress
+from ledgerformer.data.dataset import Dataset, Schema
+from ledgerformer.model.stack import Arm, Blend
+from ledgerformer.model.trees import Trees
+from ledgerformer.nn.batch import Shape
+
+
+@dataclass(frozen=True)
+class Networks:
+    """One network for each fold. The score is the mean of their log-odds."""
+
+    shape: Shape
+    hidden: list[str]  # the fields that they do not read
+    weights: list[dict[str, Array]]
 
 
 @dataclass(frozen=True)
@@ -27,44 +33,7 @@ class Predictor:
         if blend.trees and len(data):
             margins[0] = self.trees.margins(self.trees.aggregates.compute(data, rows))
         if blend.network and len(data):
-            margins[1] = self.networks.margins(data, rows, device).mean(0)
+            from ledgerformer.model.networks import network_margins  # the trees alone do not wait for torch
+
+            margins[1] = network_margins(self.networks, data, rows, device).mean(0)
         return blend.scores(margins)
-
-
-@dataclass(frozen=True)
-class Fitted:
-    predictor: Predictor
-    margins: Array  # [2, examples] of the trees and the network, from models that did not learn from that row
-    fold: Array  # [examples] the one fold that scored each, or -1 for the mean of all
-    judged: Array  # the rows that the blends were fitted on, and the arm chosen on
-    gain: float
-
-    def scores(self, rows: Array) -> dict[str, Array]:
-        return {arm: blend.scores(self.margins[:, rows]) for arm, blend in self.predictor.blends.items()}
-
-
-def fit_predictor(
-    tables: Tables, inputs: Inputs, valid: Array, test: Array, progress: Progress, arm: Arm | None = None
-) -> Fitted:
-    """Fit on `inputs.rows`. Calibrate and choose on `valid` or, without such rows, out of fold."""
-    task, outcomes, data = tables.task, tables.outcomes, inputs.data
-    folds = Folds.cut(inputs.rows, outcomes, data.customers, task.train.folds, task.train.seed)
-    margins = np.empty((2, len(data)))
-    trees, margins[0] = fit_trees(inputs, folds, progress)
-    networks, margins[1] = fit_networks(inputs, folds, task, progress)
-
-    # Valid and test rows are scored as new rows will be. Any other row's label window may overlap that of a
-    # training row of its customer, so it is scored by the fold that held the customer out.
-    fold = folds.fold.copy()
-    fold[valid], fold[test] = -1, -1
-    if len(rest := np.setdiff1d(np.arange(len(data)), inputs.rows)):
-        margins[0, rest] = trees.margins(trees.aggregates.compute(data, rest))
-        each = networks.margins(data, rest, task.train.device)
-        margins[1, rest] = np.vstack([each, each.mean(0)])[fold[rest], np.arange(len(rest))]
-
-    judged = valid if len(valid) else inputs.rows
-    evidence = margins[:, judged], outcomes.label[judged], outcomes.weight[judged]
-    blends = {name: Blend.fit(name, *evidence) for name in ARMS}
-    lead = gain(blends, *evidence, data.customers[judged])
-    arm = arm or ("network" if task.model.fusion == "none" else "hybrid" if lead > SURE else "trees")
-    return Fitted(Predictor(data.schema, trees, networks, blends, arm), margins, fold, judged, lead)

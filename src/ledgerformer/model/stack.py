@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from scipy.optimize import minimize
-from scipy.special import expit
 
 from ledgerformer.data.arrays import Array
 from ledgerformer.model.folds import log_loss
@@ -15,6 +13,10 @@ Arm = Literal["trees", "network", "hybrid"]
 ARMS: dict[Arm, tuple[float, float]] = {"trees": (1.0, 0.0), "network": (0.0, 1.0), "hybrid": (0.5, 0.5)}
 PULL = 2.0  # towards those weights. It matters only where validation rows are few, or are separable
 SURE = 1.0  # standard errors by which the hybrid's log loss must beat the trees'
+
+
+def expit(margins: Array) -> Array:
+    return np.asarray(np.exp(-np.logaddexp(0, -margins)))
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,8 @@ class Blend:
     @classmethod
     def fit(cls, arm: Arm, margins: Array, label: Array, weight: Array) -> "Blend":
         """A logistic regression on `margins` [2, rows], which must be out of sample."""
+        from scipy.optimize import minimize  # slow to import, and scoring does not need it
+
         start, weight = np.array([*ARMS[arm], 0.0]), weight / weight.sum()
         design, pull = np.vstack([margins, np.ones(len(label))]), PULL / len(label)
 
@@ -45,7 +49,7 @@ class Blend:
         return np.asarray(self.trees * parts[0] + self.network * parts[1] + self.intercept)
 
     def scores(self, parts: Array) -> Array:
-        return np.asarray(expit(self.margins(parts)))
+        return expit(self.margins(parts))
 
 
 def gain(blends: dict[Arm, Blend], margins: Array, label: Array, weight: Array, customers: Array) -> float:

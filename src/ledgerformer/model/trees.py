@@ -111,7 +111,10 @@ class _Grower:
         start = self.booster.num_boosted_rounds()
         self._boost(STRIDE)
         self.margins = self.booster.inplace_predict(
-            self.judged, (start, start + STRIDE), predict_type="margin", base_margin=self.margins
+            self.judged,
+            iteration_range=(start, start + STRIDE),
+            predict_type="margin",
+            base_margin=self.margins,
         ).copy()
         return self.margins
 
@@ -121,7 +124,11 @@ class _Grower:
     def _start(self, rows: Array, settings: dict[str, Any]) -> None:
         label, weight = self.folds.label[rows], self.folds.weight[rows]
         self.train = xgb.QuantileDMatrix(
-            self._take(rows), label, weight=weight, max_bin=settings["max_bin"], nthread=self.shared["nthread"]
+            self._take(rows),
+            label,
+            weight=weight,
+            max_bin=settings["max_bin"],
+            nthread=self.shared["nthread"],
         )
         directions = tuple(self.directions[column] for column in self.columns)
         constraints = {"monotone_constraints": directions} if any(directions) else {}

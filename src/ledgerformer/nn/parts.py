@@ -12,7 +12,9 @@ EMBEDDING_SCALE = 0.15
 
 
 def _sum_bags(table: Tensor, tokens: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
-    return F.embedding_bag(tokens, table, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True)
+    return F.embedding_bag(
+        tokens, table, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
+    )
 
 
 class _SumBags(torch.autograd.Function):
@@ -33,7 +35,12 @@ class _SumBags(torch.autograd.Function):
             order = tokens.argsort(stable=True)
         bags = torch.repeat_interleave(offsets.diff(), output_size=len(tokens)).index_select(0, order)
         starts = F.pad(tokens.bincount(minlength=ctx.rows).cumsum(0), (1, 0)).to(bags.dtype)
-        return _sum_bags(gradient.contiguous(), bags, weights.index_select(0, order), starts), None, None, None
+        return (
+            _sum_bags(gradient.contiguous(), bags, weights.index_select(0, order), starts),
+            None,
+            None,
+            None,
+        )
 
 
 class FieldEmbedding(nn.Module):

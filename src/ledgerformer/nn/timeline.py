@@ -23,7 +23,9 @@ class Timeline(nn.Module):
         super().__init__()
         self.window = shape.window
         self.pooled = nn.Linear(shape.width, shape.width)
-        self.blocks = nn.ModuleList(Block(shape.width, shape.heads, shape.window) for _ in range(shape.layers))
+        self.blocks = nn.ModuleList(
+            Block(shape.width, shape.heads, shape.window) for _ in range(shape.layers)
+        )
         self.norm = nn.LayerNorm(shape.width)
         self.read_out = ReadOut(shape.width, scales)
 
@@ -50,11 +52,17 @@ class Network(nn.Module):
         self.timelines = nn.ModuleList(Timeline(shape, scales) for scales in shape.scales)
         inputs = sum(ReadOut.size(shape.width, scales) + shape.width for scales in shape.scales) + shape.width
         hidden = 8 * shape.width // 3
-        self.first, self.second, self.last = nn.Linear(inputs, hidden), nn.Linear(hidden, hidden), nn.Linear(hidden, 1)
+        self.first, self.second, self.last = (
+            nn.Linear(inputs, hidden),
+            nn.Linear(hidden, hidden),
+            nn.Linear(hidden, 1),
+        )
         nn.init.constant_(self.last.bias, prior)
 
     def forward(self, batch: Batch, noise: torch.Generator | None = None) -> Tensor:
-        parts = [line(self.embed, own, noise) for line, own in zip(self.timelines, batch.histories, strict=True)]
+        parts = [
+            line(self.embed, own, noise) for line, own in zip(self.timelines, batch.histories, strict=True)
+        ]
         x = torch.cat([*parts, self.embed(_thinned(batch.static, noise))], 1)
         x = dropped(F.silu(self.first(x)), HEAD_DROPOUT, noise)
         margins: Tensor = self.last(x + F.silu(self.second(x)))

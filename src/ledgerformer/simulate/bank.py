@@ -24,7 +24,15 @@ SIGNALS = ("level", "order", "spacing", "timing")
 START = np.datetime64("2025-01", "M")
 MINUTE, HOUR, DAY = 60, 3_600, 86_400
 HORIZON = 2  # months
-EVERYDAY = ["FRESH MARKET", "CORNER GROCER", "CITY TRANSIT", "FUEL STOP", "BEAN COFFEE", "NOODLE BAR", "BOOK NOOK"]
+EVERYDAY = [
+    "FRESH MARKET",
+    "CORNER GROCER",
+    "CITY TRANSIT",
+    "FUEL STOP",
+    "BEAN COFFEE",
+    "NOODLE BAR",
+    "BOOK NOOK",
+]
 RISKY = ["LUCKY SPIN CASINO", "QUICK BET ONLINE", "PAYDAY LOAN FEE"]
 TOWNS = ["NORTHGATE", "RIVERSIDE", "OLD TOWN", "HARBOUR", "WESTFIELD", "AIRPORT"]
 
@@ -39,7 +47,9 @@ class Bank:
 
     def task_keys(self) -> dict[str, Any]:
         """The keys of a task over these tables."""
-        streams = {name: {"path": rows, "key": "customer", "time": "time"} for name, rows in self.streams.items()}
+        streams = {
+            name: {"path": rows, "key": "customer", "time": "time"} for name, rows in self.streams.items()
+        }
         streams["tradelines"]["account"] = "account"
         streams["transfers"]["counterparty"] = "recipient"
         examples = {"key": "customer", "time": "as_of", "label": "defaulted", "horizon": f"{HORIZON}mo"}
@@ -80,7 +90,9 @@ class _Months:
         return np.asarray(self.start[at] + self.rng.integers(DAY, 27 * DAY, len(at)))
 
     def money(self, at: Array, share: Array | float, spread: float) -> Array:
-        return np.asarray((self.income[self.customer[at]] * share * self.rng.lognormal(0, spread, len(at))).round(2))
+        return np.asarray(
+            (self.income[self.customer[at]] * share * self.rng.lognormal(0, spread, len(at))).round(2)
+        )
 
     def table(self, at: Array, seconds: Array, **columns: Any) -> pl.DataFrame:
         time = pl.Series(seconds * 1_000_000).cast(pl.Datetime("us"))
@@ -89,7 +101,9 @@ class _Months:
         )
 
 
-def simulate(customers: int = 3_000, months: int = 10, seed: int = 0, signals: Collection[str] = SIGNALS) -> Bank:
+def simulate(
+    customers: int = 3_000, months: int = 10, seed: int = 0, signals: Collection[str] = SIGNALS
+) -> Bank:
     """Simulate a bank. Only the parts of the state named in `signals` move the chance of default."""
     rng = np.random.default_rng(seed)
     bank = _Months(customers, months, rng)
@@ -129,7 +143,9 @@ def _pay_days(bank: _Months) -> tuple[pl.DataFrame, pl.DataFrame]:
     at, rng = bank.open, bank.rng
     paid = bank.any_time(at)
     deposits = bank.table(at, paid, amount=bank.money(at, np.exp(-0.15 * bank.state["level"][at]), 0.1))
-    sent = np.where(bank.shows("timing", at), paid + rng.integers(MINUTE, 3 * HOUR, len(at)), bank.any_time(at))
+    sent = np.where(
+        bank.shows("timing", at), paid + rng.integers(MINUTE, 3 * HOUR, len(at)), bank.any_time(at)
+    )
     recipient = (bank.customer[at] * 7 + rng.integers(1, 4, len(at))) % bank.customers
     return deposits, bank.table(at, sent, recipient=recipient, amount=bank.money(at, 0.2, 0.5))
 
@@ -137,7 +153,9 @@ def _pay_days(bank: _Months) -> tuple[pl.DataFrame, pl.DataFrame]:
 def _credit(bank: _Months) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     at, rng = bank.open, bank.rng
     repaid, late = bank.any_time(at), bank.shows("level", at, bias=-4.0)
-    repayments = bank.table(at, repaid, amount=bank.money(at, 0.1, 0.2), days_late=late * rng.integers(1, 25, len(at)))
+    repayments = bank.table(
+        at, repaid, amount=bank.money(at, 0.1, 0.2), days_late=late * rng.integers(1, 25, len(at))
+    )
     drawn = repaid + np.where(bank.shows("order", at), -1, 1) * rng.integers(10 * MINUTE, 8 * HOUR, len(at))
     cash = bank.table(at, drawn, amount=bank.money(at, 0.04, 0.4), merchant="CASH MACHINE WITHDRAWAL")
     second = at[bank.customer[at] % 3 == 0]

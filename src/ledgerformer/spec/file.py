@@ -40,7 +40,11 @@ def read_keys(path: Path, settings: Iterable[str]) -> dict[str, Any]:
         raise InputError(f"{path}: expected keys such as `streams` and `examples`. `init` drafts them.")
     override(keys, settings)
     streams = keys.get("streams")
-    for table in [*(streams.values() if isinstance(streams, dict) else ()), keys.get("profile"), keys.get("examples")]:
+    for table in [
+        *(streams.values() if isinstance(streams, dict) else ()),
+        keys.get("profile"),
+        keys.get("examples"),
+    ]:
         if isinstance(table, dict) and isinstance(table.get("path"), str):
             table["path"] = path.parent / Path(table["path"]).expanduser()
     return keys

@@ -18,7 +18,9 @@ Kind = Literal["number", "category", "text", "date", "id"]
 
 def _duration(text: str) -> str:
     if not re.fullmatch(r"\d{1,7}[smh]|\d{1,5}d|\d{1,4}(w|mo)|\d{1,3}[qy]", text):
-        raise ValueError(f"'{text}' is not a duration. Write a number and s, m, h, d, w, mo, q or y, as in 6mo.")
+        raise ValueError(
+            f"'{text}' is not a duration. Write a number and s, m, h, d, w, mo, q or y, as in 6mo."
+        )
     return text
 
 
@@ -127,7 +129,9 @@ class Task(Section):
     def _has_inputs(self) -> Self:
         for name in self.streams:
             if name in ("examples", "profile") or "." in name:
-                raise ValueError(f"a stream cannot be called '{name}', as inputs are named table.column. Rename it.")
+                raise ValueError(
+                    f"a stream cannot be called '{name}', as inputs are named table.column. Rename it."
+                )
         if not (self.streams or self.profile or self.examples.features):
             raise ValueError("the task has no inputs. Add `streams`, a `profile` or `examples.features`.")
         return self

@@ -1,0 +1,3 @@
+from ledgerformer.cli import main
+
+main()

@@ -1,0 +1,62 @@
+"""A trained model: score with it, read its report, save it and load it."""
+
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Self
+
+from ledgerformer.api.tasks import Frame, TaskLike, as_task, per_example, require_table_path, write_table
+from ledgerformer.data.dataset import Tables
+from ledgerformer.errors import InputError, suggest
+from ledgerformer.model import folder
+from ledgerformer.model.predictor import Predictor
+from ledgerformer.model.stack import ARMS, Arm
+from ledgerformer.reports.report import Report
+
+
+@dataclass(frozen=True)
+class Model:
+    predictor: Predictor = field(repr=False)
+    record: dict[str, Any] = field(repr=False)  # the resolved task, data hashes, seed, versions and figures
+    # The network's out-of-fold scores. They name customers, so a saved model does not keep them.
+    out_of_fold: Frame | None = field(default=None, repr=False)
+
+    def __repr__(self) -> str:
+        return f"Model(shipped={self.shipped!r})"
+
+    @property
+    def shipped(self) -> Arm:
+        """The arm that `score` uses."""
+        return self.predictor.shipped
+
+    @property
+    def report(self) -> Report:
+        return Report(self.record["report"])
+
+    def score(
+        self, task: TaskLike, *, arm: Arm | None = None, out: str | os.PathLike[str] | None = None
+    ) -> Frame:
+        """One calibrated probability for each example, in input order. Labels are not needed.
+
+        `arm` overrides the shipped one. `out` is a Parquet or CSV file to write the scores to as well.
+        """
+        task = as_task(task)
+        if arm is not None and arm not in ARMS:
+            raise InputError(f"There is no arm '{arm}'. {suggest(arm, ARMS)}")
+        if out is not None:
+            require_table_path(Path(out), task)
+        data = Tables(task, self.predictor.schema).encode(self.predictor.schema)
+        scores = self.predictor.scores(data, arm or self.shipped, task.train.device)
+        frame = per_example(task, data.index, score=scores)
+        if out is not None:
+            write_table(data.index.with_columns(score=scores), Path(out))
+        return frame
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a model folder, whole or not at all. It replaces nothing but an earlier model."""
+        pages = {"report.html": self.report.html, "report.json": self.report.json}
+        folder.save(Path(path), self.predictor, self.record, pages)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        return cls(*folder.load(Path(path)))

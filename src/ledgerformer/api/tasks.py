@@ -1,0 +1,63 @@
+"""Tasks as callers give them, and outputs in the form of their inputs."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from ledgerformer.data.source import fold, list_files
+from ledgerformer.errors import InputError
+from ledgerformer.files import staged
+from ledgerformer.spec import Task
+
+TaskLike = Task | str | os.PathLike[str]
+Frame = Any  # pandas if the examples are, and otherwise Polars
+
+
+def as_task(task: TaskLike) -> Task:
+    if not isinstance(task, Task | str | os.PathLike):
+        raise InputError(f"Expected a Task or the path of a task file, not {type(task).__name__}.")
+    return task if isinstance(task, Task) else Task.load(Path(task))
+
+
+def per_example(task: Task, index: pl.DataFrame, **columns: Any) -> Frame:
+    """One row for each example, in input order."""
+    for name in index.columns:
+        if fold(name) in columns:
+            raise InputError(f"The examples' column '{name}' has the name of an output column. Rename it.")
+    frame = index.with_columns(pl.Series(name, values) for name, values in columns.items())
+    given = task.examples.path
+    return (
+        frame
+        if isinstance(given, Path | pl.DataFrame | pl.LazyFrame)
+        else frame.to_pandas().set_axis(given.index)
+    )
+
+
+def require_table_path(path: Path, task: Task) -> None:
+    """Refuse to write a table over the task's own, or where the task would read it as one of its parts."""
+    if path.suffix.lower() not in (".parquet", ".csv") or path.is_dir():
+        raise InputError(f"{path}: expected the name of a file that ends in .parquet or .csv.")
+    for source in (table.path for table in task.tables if isinstance(table.path, Path)):
+        target = path.resolve()
+        read = target in {file.resolve() for file in list_files(source)}
+        if read or source.resolve() in target.parents or target.match(str(source.resolve())):
+            raise InputError(
+                f"{path}: the task reads {source}, and this file would change it. Choose another path."
+            )
+
+
+def write_table(frame: pl.DataFrame, path: Path, metadata: dict[str, str] | None = None) -> None:
+    with staged(path) as draft:
+        if path.suffix.lower() == ".parquet":
+            frame.write_parquet(draft, metadata=metadata)
+        else:
+            # A spreadsheet would run a key that starts like a formula.
+            text = pl.selectors.string()
+            safe = (
+                pl.when(text.str.contains(r"^-?\d+$"))
+                .then(text)
+                .otherwise(text.str.replace(r"^([=+@\t\r-])", "'$1"))
+            )
+            frame.with_columns(safe).write_csv(draft)

@@ -1,0 +1,113 @@
+"""Argument parsing. Each command imports what it needs, so that `--help` is quick."""
+
+import logging
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ledgerformer.errors import InputError
+
+app = typer.Typer(
+    help="Risk models from raw customer event tables.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+TaskFile = Annotated[Path, typer.Argument(metavar="TASK", help="The task file.")]
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="A.B=VALUE", help="Override a key of the task. May be repeated."),
+]
+
+
+@app.command()
+def demo(
+    out: Annotated[Path, typer.Option(help="A folder for the tables, the task file and the model.")] = Path(
+        "demo"
+    ),
+    settings: Settings = None,
+) -> None:
+    """Simulate a small bank, train on it, and print the comparison."""
+    from ledgerformer.api.demonstration import demo
+    from ledgerformer.cli.display import progress
+
+    with progress() as show:
+        model = demo(out, settings or (), progress=show)
+    typer.echo(f"{model.report}\n\nReport: {out / 'model' / 'report.html'}")
+
+
+@app.command()
+def init(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Parquet or CSV tables.")],
+    out: Annotated[Path, typer.Option(help="The task file to write.")] = Path("task.yaml"),
+    settings: Settings = None,
+) -> None:
+    """Draft a task file from the tables."""
+    from ledgerformer.api.preparation import init
+
+    typer.echo(f"{init(files, out, settings or ())}\nWritten to {out}")
+
+
+@app.command()
+def check(task: TaskFile, settings: Settings = None) -> None:
+    """Show what is read and inferred, and what looks wrong."""
+    from ledgerformer.api.preparation import check
+    from ledgerformer.cli.display import progress
+    from ledgerformer.spec import Task
+
+    with progress() as show:
+        findings = check(Task.load(task, settings or ()), progress=show)
+    typer.echo(str(findings))
+
+
+@app.command()
+def train(
+    task: TaskFile,
+    out: Annotated[Path, typer.Option(help="The model folder to write.")],
+    settings: Settings = None,
+) -> None:
+    """Train the trees, the network and their hybrid, and compare them."""
+    from ledgerformer.cli.display import progress
+    from ledgerformer.spec import Task
+
+    loaded = Task.load(task, settings or ())  # a mistake here need not wait for torch
+    from ledgerformer.api.training import out_of_fold_path, train
+
+    with progress() as show:
+        model = train(loaded, out, progress=show)
+    typer.echo(
+        f"{model.report}\n\nReport: {out / 'report.html'}\nOut-of-fold scores: {out_of_fold_path(out)}"
+    )
+
+
+@app.command()
+def score(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model folder.")],
+    task: TaskFile,
+    out: Annotated[Path, typer.Option(help="The Parquet or CSV file to write.")],
+    arm: Annotated[
+        str | None, typer.Option(help="trees, network or hybrid, instead of the shipped arm.")
+    ] = None,
+    settings: Settings = None,
+) -> None:
+    """Write one probability for each example. Labels are not needed."""
+    from ledgerformer.api.model import Model
+    from ledgerformer.spec import Task
+
+    scores = Model.load(model).score(Task.load(task, settings or ()), arm=arm, out=out)  # type: ignore[arg-type]
+    typer.echo(f"Scored {len(scores):,} examples: {out}")
+
+
+def main() -> None:
+    logging.basicConfig(format="Warning: %(message)s", level=logging.WARNING)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that half-written output is cleared away
+    try:
+        app(prog_name="ledgerformer")
+    except InputError as error:
+        typer.echo(f"Error: {error}", err=True)
+        sys.exit(2)

@@ -1,0 +1,1 @@
+"""Findings and figures, for people: as text, HTML and JSON."""

@@ -1,0 +1,66 @@
+"""What `check` and `train` return. Each is a mapping that also prints, and renders in a notebook."""
+
+import json
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Any
+
+import jinja2
+
+METRIC_NAMES = {"roc_auc": "ROC-AUC", "pr_auc": "PR-AUC", "ks": "KS", "brier": "Brier"}
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader("ledgerformer.reports"),
+        autoescape=jinja2.select_autoescape(),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+
+
+class Findings(Mapping[str, Any]):
+    """What was read and inferred, and what looks wrong."""
+
+    _text = "findings.txt"
+
+    def __init__(self, content: dict[str, Any]) -> None:
+        self._content = content
+
+    def __getitem__(self, key: str) -> Any:
+        return self._content[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._content)
+
+    def __len__(self) -> int:
+        return len(self._content)
+
+    def __repr__(self) -> str:
+        # Column names come from files, and must not steer a terminal.
+        return "".join(c if c.isprintable() or c == "\n" else "?" for c in self._render(self._text).rstrip())
+
+    @property
+    def json(self) -> str:
+        return json.dumps(self._content, indent=1) + "\n"
+
+    def _render(self, template: str, **more: Any) -> str:
+        return _templates().get_template(template).render(self._content, metrics=METRIC_NAMES, **more)
+
+
+class Report(Findings):
+    """The findings, and the comparison of the arms."""
+
+    _text = "report.txt"
+
+    @property
+    def html(self) -> str:
+        """One page that needs no other file."""
+        from ledgerformer.reports.charts import curves  # Matplotlib is slow to import
+
+        return self._render("report.html", chart=curves(self["curves"], self["base_rate"]))
+
+    def _repr_html_(self) -> str:
+        return self.html
