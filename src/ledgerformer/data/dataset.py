@@ -125,7 +125,8 @@ class Tables:
         features = self._inputs(self.source, feature_columns(self.source, self.task.examples))
         request = self._learn_static(self.source, self._features(features), rows, self.clock.zone)
         profile = None
-        if reader := self.profile:
+        if self.profile:
+            reader = self.profile
             source, zone = reader.source, reader.source.table.zone or self.clock.zone
             clocks = reader.learn([], self._horizon(reader.keys, rows), zone).clocks if reader.roles else {}
             table = reader.rows_for_examples(

@@ -93,7 +93,7 @@ class Number:
         # A table of 32-bit floats holds 999999999 as 1e9.
         rounded = special.astype(np.float32).astype(np.float64)
         _place(
-            np.require(numbers, np.float64, "CW"),
+            np.require(numbers, np.float64, ["C", "W"]),
             np.array(self.edges),
             special,
             rounded,

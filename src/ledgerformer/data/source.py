@@ -129,7 +129,7 @@ class Source:
         self._distinct(cell for cell in cells if cell.strip())
         frame = pl.scan_csv(file, separator=self.separator, skip_lines=line, infer_schema=False, glob=False)
         # A column without a name is a row number or a trailing separator.
-        return frame.select(pl.nth(at for at, cell in enumerate(cells) if cell.strip()))
+        return frame.select(pl.nth([at for at, cell in enumerate(cells) if cell.strip()]))
 
 
 def list_files(path: Path) -> list[Path]:

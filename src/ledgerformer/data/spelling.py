@@ -42,7 +42,7 @@ def _bare(text: pl.Series) -> pl.Series:
 def number_share(text: pl.Series) -> float:
     """The share of these values that read as numbers under either decimal mark."""
     bare = _bare(text).drop_nulls()
-    return bare.str.contains("|".join(_PATTERNS.values())).sum() / max(len(bare), 1)
+    return int(bare.str.contains("|".join(_PATTERNS.values())).sum()) / max(len(bare), 1)
 
 
 def decimal_mark(source: Source, values: pl.Series, learnt: str | None = None) -> str | None:

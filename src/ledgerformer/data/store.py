@@ -57,7 +57,9 @@ class Store:
         kept = {name: spool.mapped() for name, spool in spools.items()}
         return cls(
             offsets,
-            *(kept[name] for name in ("time", "known", "until")),
+            time=kept["time"],
+            known=kept["known"],
+            until=kept["until"],
             sequence=kept.get("sequence"),
             account=kept.get("account"),
             block=Block(*(kept[name] for name in Block._fields)),

@@ -92,7 +92,8 @@ class Batches:
     def _histories(self, names: list[str], runs: Runs, rows: Array) -> Histories:
         order, fresh = runs.arrange(rows)
         rows, as_of = rows[order], self.data.as_of[rows[order]]
-        events, instants, parts, seen = [], [], [], np.zeros(len(rows), np.int64)
+        parts: list[tuple[Array, ...]] = []
+        events, instants, seen = [], [], np.zeros(len(rows), np.int64)
         for name in names:
             store, view = self.plans[name].store, self.plans[name].view(rows, fresh)
             events.append(_bags(store.block, view.rows, self.slots[name]))

@@ -60,7 +60,7 @@ def log_loss(label: Array, margins: Array) -> Array:
 
 @contextmanager
 def threads(
-    jobs: int, prepare: Callable[[int], None] | None = None
+    jobs: int, prepare: Callable[[int], None] = lambda cores: None
 ) -> Iterator[tuple[ThreadPoolExecutor, int]]:
     """A pool for `jobs`, and the cores that each may use. Small models run faster side by side than in turn."""
     cores = pl.thread_pool_size()

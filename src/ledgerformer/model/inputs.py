@@ -1,5 +1,6 @@
 """What training reads: the tokenised tables and their aggregates."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,7 +49,7 @@ class Inputs:
         return cls(data, aggregates, matrix, rows, monotone)
 
 
-def _resolve(monotone: dict[str, int], schema: Schema) -> dict[str, int]:
+def _resolve(monotone: Mapping[str, int], schema: Schema) -> dict[str, int]:
     """Directions by table.column. A bare column name means that column in every table."""
     numbers = [
         (f"{table}.{field.name}", field.name)

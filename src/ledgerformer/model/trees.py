@@ -136,7 +136,7 @@ class _Grower:
 
     def _boost(self, rounds: int) -> None:
         # XGBoost's generator belongs to the thread, and the pool hands folds to any thread.
-        self.booster.set_param("seed_per_iteration", True)
+        self.booster.set_param("seed_per_iteration", "1")
         start = self.booster.num_boosted_rounds()
         for at in range(start, start + rounds):
             self.booster.update(self.train, at)

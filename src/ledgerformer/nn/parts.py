@@ -123,6 +123,6 @@ class ReadOut(nn.Module):
         for level in range((histories.depth - 1).bit_length()):
             sums = torch.addcmul(sums, carry, sums.roll(2**level, 0))
             carry = carry * carry.roll(2**level, 0)
-        sums, counts = sums.split([states.shape[1], 1], 2)
+        sums, counts = torch.split(sums, [states.shape[1], 1], 2)
         last = F.pad(states, (0, 0, 1, 0)).index_select(0, histories.last)
         return torch.cat([last, (sums / (counts + 1)).flatten(1), counts.log1p().flatten(1)], 1)

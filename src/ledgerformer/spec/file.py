@@ -24,7 +24,7 @@ class _Loader(yaml.SafeLoader):
 
 
 # Pydantic turns these back into booleans where a boolean is expected.
-_Loader.add_constructor("tag:yaml.org,2002:bool", yaml.SafeLoader.construct_scalar)
+_Loader.add_constructor("tag:yaml.org,2002:bool", lambda _, node: node.value)
 
 
 def read_keys(path: Path, settings: Iterable[str]) -> dict[str, Any]:

@@ -78,7 +78,7 @@ class Stream(Table):
     id: str | None = None
     snapshot: str | None = None
     lookback: Duration | None = None
-    max_events: int | None = Field(None, ge=1)
+    max_events: int | None = Field(default=None, ge=1)
 
 
 class Profile(Table):
@@ -108,10 +108,10 @@ class ModelOptions(Section):
 
 
 class TrainOptions(Section):
-    seed: int = Field(0, ge=0, lt=2**31)
+    seed: int = Field(default=0, ge=0, lt=2**31)
     refit: bool = False
-    folds: int | None = Field(None, ge=2, le=20)
-    epochs: int | None = Field(None, ge=1)
+    folds: int | None = Field(default=None, ge=2, le=20)
+    epochs: int | None = Field(default=None, ge=1)
     device: Literal["auto", "cpu", "cuda"] = "auto"
 
 

@@ -35,7 +35,7 @@ def pick_device(name: str) -> torch.device:
 
 def has_fast_bf16(device: torch.device) -> bool:
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     return bool(torch.cpu._is_avx512_bf16_supported())
 
 
@@ -58,11 +58,12 @@ def fit(
     *,
     mixed: bool | None = None,
 ) -> None:
-    """Train on the network's device. `check` gets the averaged network and the step, and says whether to go on."""
+    """`check` gets the averaged network and the step, and says whether to go on."""
     device = next(network.parameters()).device
     mixed = has_fast_bf16(device) if mixed is None else mixed
     average = copy.deepcopy(network).requires_grad_(False)
-    weights, averages = list(network.parameters()), list(average.parameters())
+    weights: list[Tensor] = list(network.parameters())
+    averages: list[Tensor] = list(average.parameters())
     groups = [
         {"params": [p for p in weights if p.ndim > 1], "weight_decay": recipe.decay},
         {"params": [p for p in weights if p.ndim <= 1], "weight_decay": 0.0},
