@@ -9,7 +9,7 @@ from torch.nn import functional as F
 from ledgerformer.model.batches import Batches
 from ledgerformer.model.networks import choose_shape
 from ledgerformer.nn.batch import Bags
-from ledgerformer.nn.parts import Block, FieldEmbedding
+from ledgerformer.nn.parts import Block, embedded
 from ledgerformer.nn.timeline import Network
 from ledgerformer.training.loop import Recipe, fit, to_device
 from ledgerformer.training.objectives import Supervised
@@ -31,12 +31,14 @@ def seeded():
 
 
 def test_the_embedding_gradient_matches_torch():
-    embed = FieldEmbedding(30, 8)
+    table = torch.randn(30, 8, requires_grad=True)
     bags = Bags(torch.randint(30, (50,)).int(), torch.rand(50), torch.tensor([0, 7, 7, 20, 50]).int())
     plain = F.embedding_bag(
-        bags.tokens, embed.table, bags.offsets[:-1], mode="sum", per_sample_weights=bags.weights
+        bags.tokens, table, bags.offsets[:-1], mode="sum", per_sample_weights=bags.weights
     )
-    ours, theirs = (torch.autograd.grad(out.square().sum(), embed.table)[0] for out in (embed(bags), plain))
+    ours, theirs = (
+        torch.autograd.grad(out.square().sum(), table)[0] for out in (embedded(table, bags), plain)
+    )
     torch.testing.assert_close(ours, theirs)
 
 

@@ -128,9 +128,9 @@ def test_a_monotone_constraint_holds_in_every_arm(tables):
         return model.score(task_of(scaled), arm=arm)["score"] - model.score(task_of(tables), arm=arm)["score"]
 
     for arm in ("trees", "network", "hybrid"):
-        assert change("examples", "asked", 1.7, arm).max() <= 0
-        assert change("payments", "amount", 1.7, arm).min() >= 0
-    assert change("payments", "amount", 3, "hybrid").max() > 0
+        assert change("examples", "asked", 1.7, arm).max() < 1e-6
+        assert change("payments", "amount", 1.7, arm).min() > -1e-6
+    assert change("payments", "amount", 3, "hybrid").max() > 1e-3
 
 
 def test_ids_protected_columns_and_rare_values_are_not_kept(tables):

@@ -74,6 +74,27 @@ class Store:
             opens[:-1] |= np.diff(self.sequence[rows], prepend=0) != 0
         return np.cumsum(opens[:-1]) - 1, np.flatnonzero(opens[:-1])
 
+    def accounts(self, rows: Array, runs: Array) -> tuple[Array, Array]:
+        """For each row of these runs: where its account's first row is, and its previous one or -1."""
+        assert self.account is not None
+        return _follow(self.account[rows], runs)
+
+
+@compiled
+def _follow(accounts: Array, runs: Array) -> tuple[Array, Array]:
+    opened, previous = np.arange(len(accounts)), np.full(len(accounts), -1)
+    for run in range(len(runs) - 1):
+        size = 2 * (runs[run + 1] - runs[run]) + 1
+        latest = np.full(size, -1)  # a hash table of each account's latest row
+        for row in range(runs[run], runs[run + 1]):
+            at = np.int64(accounts[row] >> np.uint64(1)) % size
+            while latest[at] >= 0 and accounts[latest[at]] != accounts[row]:
+                at = (at + 1) % size
+            if latest[at] >= 0:
+                opened[row], previous[row] = opened[latest[at]], latest[at]
+            latest[at] = row
+    return opened, previous
+
 
 def _reach(lookback: str | None) -> int:
     # Months differ in length, and clocks change.

@@ -123,7 +123,11 @@ class History:
         self.windows = np.array(windows) * HOUR
         store = plan.store
         times, self.block = store.time[view.rows], store.block.take(view.rows)
-        self.accounts = None if store.account is None else store.account[view.rows]
+        self.opened = None  # where each event's account starts; -1 for an event without one
+        if store.account is not None:
+            self.opened = np.where(
+                store.account[view.rows] == 0, -1, store.accounts(view.rows, view.starts)[0]
+            )
         self.events = _Frame.of(times, view.starts, view.run, view.end, as_of, self.windows)
         self.opens_run = np.zeros(len(times) + 1, bool)
         self.opens_run[view.starts] = True
@@ -145,8 +149,8 @@ class History:
             yield Column(f"{a}-{b}.last", (a, b), summaries[a]["last"] - summaries[b]["last"])
         for field, slots in zip(tokeniser.fields, tokeniser.slots, strict=True):
             yield from self._levels(field, self.block.codes[:, slots])
-        if self.accounts is not None:
-            yield from self._accounts(self.accounts)
+        if self.opened is not None:
+            yield from self._accounts(self.opened)
 
     def _each(
         self, name: str, fields: tuple[str, ...], values: Array, rising: bool = False
@@ -263,21 +267,17 @@ class History:
         for name, positions in zip(levels, last, strict=True):
             yield Column(f"{field.name}={name}.days_since", fields, self._age(self.events, positions))
 
-    def _accounts(self, hashes: Array) -> Iterator[Column]:
+    def _accounts(self, opened: Array) -> Iterator[Column]:
         """How many accounts there are, and how old."""
-        run = np.cumsum(self.opens_run[:-1]).astype(np.uint64)
-        _, opened, account = np.unique(
-            hashes + run * np.uint64(0x9E3779B97F4A7C15), return_index=True, return_inverse=True
-        )
-        codes = np.where(hashes == 0, 0, account + 1).astype(np.int32)[:, None]
+        codes = (opened + 1).astype(np.int32)[:, None]
         starts, spans = self._latest_and(list(range(len(self.spans))))
         _, distinct, _ = code_counts(codes, np.full(len(opened) + 1, -1), 0, starts, self.events.end)
         for window, row in zip(spans, distinct, strict=True):
             yield Column(f"accounts.{window}", (), row)
         times = self.events.times
-        is_new = (opened[account] == np.arange(len(times))) & (hashes != 0)
+        is_new = opened == np.arange(len(times))
         yield from self._each("accounts_opened", (), self.events.stats(is_new)["sum"])
-        ages = self.events.stats(np.where(hashes == 0, np.nan, (times - times[opened[account]]) / DAY))
+        ages = self.events.stats(np.where(opened < 0, np.nan, (times - times[opened]) / DAY))
         for stat in ("min", "mean", "max"):
             yield Column(f"account_age.{stat}.{self.spans[0]}", (), ages[stat][0])
         newest = self.events.stats(np.where(is_new, np.arange(len(times)), np.nan))["max"][-1]

@@ -1,50 +1,34 @@
 """From a dataset's stores to the networks' batches."""
 
 from collections.abc import Collection
-from typing import NamedTuple
 
 import numpy as np
 
 from ledgerformer.compiled import compiled
 from ledgerformer.data.arrays import Array, offsets_of
 from ledgerformer.data.dataset import Dataset, Schema
-from ledgerformer.data.fields import PAD, Text
+from ledgerformer.data.fields import PAD
 from ledgerformer.data.times import DAY, HOUR, SECOND, wall_clock
-from ledgerformer.data.tokeniser import Block, Tokeniser
-from ledgerformer.data.views import Plan, Runs
+from ledgerformer.data.tokeniser import Block
+from ledgerformer.data.views import Plan, Runs, View
+from ledgerformer.model.tokens import (
+    ACCOUNT_AGE,
+    CLOCK,
+    DOUBLINGS,
+    GAP,
+    IDLE,
+    MONTH_DAY,
+    SIZE,
+    WEEKDAY,
+    Slots,
+    Tokens,
+)
 from ledgerformer.nn.batch import Bags, Batch, Histories
 
 # A merchant is read again in every batch that has one of its customers, so the network sees only its latest
 # events. The aggregates see them all.
 SHARED_KEY_EVENTS = 32
 CHUNK_EVENTS, CHUNK_EXAMPLES = 25_000, 1_000  # scored at once; larger chunks fall out of the cache
-
-# Tokens for time. A gap or an idle time lies between two tokens, on a scale that doubles from a second.
-DOUBLINGS = 34
-GAP, IDLE, SIZE, CLOCK, WEEKDAY, MONTH_DAY, FIELDS = offsets_of(
-    np.array([DOUBLINGS] * 3 + [24, 7, 31])
-).tolist()
-
-
-class _Slots(NamedTuple):
-    """How a table's codes become tokens."""
-
-    marker: int  # the token of the table itself
-    first: Array  # [slots] the token of code 0
-    weight: Array  # [slots] 0 for a field that the network must not read
-
-    @classmethod
-    def of(cls, table: str, tokeniser: Tokeniser, start: int, hidden: Collection[str]) -> "_Slots":
-        fields, slots = tokeniser.fields, [field.slots for field in tokeniser.fields]
-        first = start + 1 + offsets_of(np.array([field.size for field in fields]))[:-1]
-        weight = [(f"{table}.{f.name}" not in hidden) * (0.5 if isinstance(f, Text) else 1.0) for f in fields]
-        return cls(start, np.repeat(first, slots), np.repeat(np.array(weight, np.float32), slots))
-
-
-def token_starts(schema: Schema) -> list[int]:
-    """Each table's first token, and the number of tokens."""
-    sizes = [1 + sum(field.size for field in tokeniser.fields) for tokeniser in schema.tokenisers.values()]
-    return list((FIELDS + offsets_of(np.array(sizes))).tolist())
 
 
 def timelines(schema: Schema) -> list[list[str]]:
@@ -56,8 +40,7 @@ def timelines(schema: Schema) -> list[list[str]]:
 class Batches:
     def __init__(self, data: Dataset, hidden: Collection[str]) -> None:
         self.data = data
-        tables = zip(data.schema.tokenisers.items(), token_starts(data.schema), strict=False)
-        self.slots = {name: _Slots.of(name, tokeniser, start, hidden) for (name, tokeniser), start in tables}
+        self.tokens = Tokens(data.schema, hidden)
         self.plans = dict(data.plans)
         for name, plan in data.plans.items():
             if data.schema.streams[name].key:
@@ -85,9 +68,21 @@ class Batches:
         return np.array_split(rows, count)
 
     def build(self, rows: Array) -> Batch:
-        static = [_bags(block, rows, self.slots[name]) for name, block in self.data.static.items()]
+        static = [_bags(block, rows, self.tokens.slots[name]) for name, block in self.data.static.items()]
         histories = tuple(self._histories(names, runs, rows) for names, runs in self.timelines)
         return Batch(histories, _side_by_side(static))
+
+    def _events(self, name: str, view: View, kinds: Array) -> Bags:
+        store = self.plans[name].store
+        bags = _bags(store.block, view.rows, self.tokens.slots[name])
+        if store.account is None:
+            return bags
+        # An event of an account also tells the account's age, and the kind of its previous event.
+        opened, previous = store.accounts(view.rows, view.starts)
+        times = store.time[view.rows]
+        earlier = self.tokens.earlier + np.where(previous < 0, 0, kinds[previous] + 1)
+        months = (times - times[opened]) / (30 * DAY)
+        return _side_by_side([bags, _scaled({ACCOUNT_AGE: months**2}, [earlier])])
 
     def _histories(self, names: list[str], runs: Runs, rows: Array) -> Histories:
         order, fresh = runs.arrange(rows)
@@ -96,20 +91,25 @@ class Batches:
         events, instants, seen = [], [], np.zeros(len(rows), np.int64)
         for name in names:
             store, view = self.plans[name].store, self.plans[name].view(rows, fresh)
-            events.append(_bags(store.block, view.rows, self.slots[name]))
+            kinds = self.tokens.kinds[name].read(store.block.codes, view.rows)
+            events.append(self._events(name, view, kinds))
             instant, firsts = store.instants(view.rows, view.starts)
             instants.append(instant + sum(len(part[0]) for part in parts))
             times, starts = store.time[view.rows[firsts]], np.searchsorted(firsts, view.starts)
             run = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
             wall = wall_clock(times, self.data.schema.streams[name].zone)
-            parts.append((run, times, wall, np.diff(firsts, append=len(instant))))
+            stream = np.full(len(firsts), list(self.plans).index(name))
+            kind = np.maximum.reduceat(kinds, firsts)  # as the events of an instant have no order
+            parts.append((run, times, wall, np.diff(firsts, append=len(instant)), stream, kind))
             seen += np.searchsorted(firsts, view.end) - starts[view.run]
-        run, times, wall, size = map(np.concatenate, zip(*parts, strict=True))
-        instant = np.concatenate(instants)
+        columns, instant = (
+            [np.concatenate(column) for column in zip(*parts, strict=True)],
+            np.concatenate(instants),
+        )
         if len(names) > 1:
-            merged = np.lexsort((times, run))  # stable, so streams that tie keep their order
-            run, times, wall, size = run[merged], times[merged], wall[merged], size[merged]
-            instant = np.argsort(merged)[instant]
+            merged = np.lexsort(columns[1::-1])  # stable, so streams that tie keep their order
+            columns, instant = [column[merged] for column in columns], np.argsort(merged)[instant]
+        run, times, wall, size, stream, kind = columns
         starts = np.searchsorted(run, np.arange(view.run[-1] + 1))
         position, end = np.arange(len(run)) - starts[run], starts[view.run] + seen
         reader = np.searchsorted(end, np.arange(len(run)), side="right")
@@ -124,7 +124,7 @@ class Batches:
         return Histories(
             events=_end_to_end(events),
             instant=instant,
-            timing=_scaled({GAP: gap, SIZE: size - 1.0}, calendar),
+            timing=_scaled({GAP: gap, SIZE: size - 1.0}, calendar + self.tokens.steps(stream, kind, gap)),
             size=size.astype(np.float32),
             position=position,
             reader=reader,
@@ -151,7 +151,7 @@ def _scaled(amounts: dict[int, Array], plain: list[Array]) -> Bags:
     )
 
 
-def _bags(block: Block, rows: Array, slots: _Slots) -> Bags:
+def _bags(block: Block, rows: Array, slots: Slots) -> Bags:
     return Bags(*_tokens(block.codes, block.shares, rows, *slots))
 
 
@@ -167,12 +167,15 @@ def _end_to_end(parts: list[Bags]) -> Bags:
 
 def _side_by_side(parts: list[Bags]) -> Bags:
     """Bag i holds the tokens of every part's bag i."""
-    every = _end_to_end(parts)
-    owner = np.concatenate([np.repeat(np.arange(len(p.offsets) - 1), np.diff(p.offsets)) for p in parts])
-    order = np.argsort(owner, kind="stable")
-    return Bags(
-        every.tokens[order], every.weights[order], np.sum([p.offsets for p in parts], 0, dtype=np.int32)
-    )
+    offsets = np.add.reduce(np.stack([part.offsets for part in parts]), dtype=np.int32)
+    tokens, weights = np.empty(offsets[-1], np.int32), np.empty(offsets[-1], np.float32)
+    free = offsets[:-1].copy()
+    for part in parts:
+        sizes = np.diff(part.offsets)
+        places = np.repeat(free - part.offsets[:-1], sizes) + np.arange(len(part.tokens))
+        tokens[places], weights[places] = part.tokens, part.weights
+        free += sizes
+    return Bags(tokens, weights, offsets)
 
 
 @compiled

@@ -11,11 +11,12 @@ from torch import nn
 
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.dataset import Dataset
-from ledgerformer.model.batches import Batches, timelines, token_starts
+from ledgerformer.model.batches import Batches, timelines
 from ledgerformer.model.folds import Folds, threads
 from ledgerformer.model.inputs import Inputs
 from ledgerformer.model.predictor import Networks
 from ledgerformer.model.stopping import Watch
+from ledgerformer.model.tokens import Tokens
 from ledgerformer.nn.batch import Shape
 from ledgerformer.nn.timeline import Network
 from ledgerformer.progress import Progress, shared
@@ -23,8 +24,8 @@ from ledgerformer.spec import Task
 from ledgerformer.training.loop import Recipe, fit, pick_device, to_device
 from ledgerformer.training.objectives import Supervised
 
-SIZES = {"tiny": (48, 2), "S": (96, 3), "M": (192, 4)}  # width and layers
-STEPS_PER_EPOCH = 60  # unless that would make batches smaller or larger than these limits
+SIZES = {"tiny": (32, 2), "S": (64, 3), "M": (128, 4)}  # width and layers
+STEPS_PER_EPOCH = 40  # unless that would make batches smaller or larger than these limits
 BATCH_EXAMPLES, BATCH_EVENTS = (16, 2_048), 50_000
 MAX_EPOCHS = 40
 RATE = 3e-3
@@ -111,7 +112,15 @@ def choose_shape(inputs: Inputs, size: str) -> Shape:
     for names in timelines(schema):
         days = [hours / 24 for name in names for hours in inputs.aggregates.windows[name]]
         scales.append(np.geomspace(min(days), max(2 * max(days), 8 * min(days)), 4).tolist())
-    return Shape(tokens=token_starts(schema)[-1], scales=scales, width=width, layers=layers)
+    tokens = Tokens(schema)
+    return Shape(
+        tokens=tokens.count,
+        blank=tokens.blank,
+        ordered=tokens.ordered,
+        scales=scales,
+        width=width,
+        layers=layers,
+    )
 
 
 def steps_per_epoch(batches: Batches, rows: Array) -> int:
@@ -120,12 +129,12 @@ def steps_per_epoch(batches: Batches, rows: Array) -> int:
 
 
 def choose_recipe(shape: Shape, steps: int, epochs: int | None, seed: int) -> Recipe:
-    span = max(steps, STEPS_PER_EPOCH // 2)
+    span = max(steps, 30)
     return Recipe(
         steps=steps * (epochs or MAX_EPOCHS),
         check_every=span // 2,
         rate=RATE * (SIZES["tiny"][0] / shape.width) ** 0.5,
-        decay=0.1,
+        decay=0.2,
         averaging=min(span, 500),
         seed=seed,
     )

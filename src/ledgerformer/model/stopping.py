@@ -34,7 +34,7 @@ class Watch:
         # A judge that has given up stays so: only the other half's labels kept training going.
         better = (losses < self.best) & (step <= self.deadline)
         for judge in np.flatnonzero(better):
-            if losses[judge] < self.best[judge] * (1 - 2e-4):
+            if losses[judge] < self.best[judge] - 3e-4 * self.uninformed[judge]:
                 # Order and timing are found after a plateau, so a network that knows nothing yet gets longer.
                 checks = PATIENCE if losses[judge] < 0.98 * self.uninformed[judge] else SEARCH
                 self.deadline[judge] = min(step + max(checks * self.every, step // 2), self.steps)

@@ -9,6 +9,8 @@ Values = Any  # a NumPy array, or a tensor
 @dataclass(frozen=True, kw_only=True)
 class Shape:
     tokens: int
+    blank: tuple[int, int]  # the range of tokens that start at zero
+    ordered: list[tuple[int, int, float]]  # ranges of tokens on a scale, and how far each is blurred
     scales: list[list[float]]  # the read-out's time scales in days, for each key column
     width: int
     layers: int

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ledgerformer.nn.batch import Bags, Histories
+from ledgerformer.nn.batch import Bags, Histories, Shape
 
 EMBEDDING_SCALE = 0.15
 
@@ -43,17 +43,37 @@ class _SumBags(torch.autograd.Function):
         )
 
 
-class FieldEmbedding(nn.Module):
+def embedded(table: Tensor, bags: Bags) -> Tensor:
     """A row's vector is the weighted sum of its fields' tokens."""
+    if table.requires_grad and torch.is_grad_enabled():
+        return _SumBags.apply(table, *bags)  # type: ignore[no-untyped-call, no-any-return]
+    return _sum_bags(table.detach(), *bags)
 
-    def __init__(self, tokens: int, width: int) -> None:
+
+class FieldEmbedding(nn.Module):
+    """The table of tokens. Those on a scale are blurred together, so that what is learnt of a number is smooth."""
+
+    blur: Tensor
+    scales: Tensor
+    inside: Tensor
+
+    def __init__(self, shape: Shape) -> None:
         super().__init__()
-        self.table = nn.Parameter(torch.randn(tokens, width) * EMBEDDING_SCALE)
+        table = torch.randn(shape.tokens, shape.width) * EMBEDDING_SCALE
+        table[slice(*shape.blank)] = 0
+        self.table = nn.Parameter(table)
+        first, end, reach = (torch.tensor(column)[:, None] for column in zip(*shape.ordered, strict=True))
+        steps = torch.arange(int((end - first).max()))
+        inside = first + steps < end  # [scales, steps]
+        blur = torch.exp(-(((steps[:, None] - steps) / reach[:, None]) ** 2) / 2) * inside[:, None]
+        self.register_buffer("blur", F.normalize(blur * (blur > 1e-3), dim=2), persistent=False)
+        self.register_buffer("scales", (first + steps).flatten() * inside.flatten(), persistent=False)
+        self.register_buffer("inside", inside.flatten().nonzero()[:, 0], persistent=False)
 
-    def forward(self, bags: Bags) -> Tensor:
-        if torch.is_grad_enabled():
-            return _SumBags.apply(self.table, *bags)  # type: ignore[no-untyped-call, no-any-return]
-        return _sum_bags(self.table.detach(), *bags)
+    def forward(self) -> Tensor:
+        blurred = self.blur @ self.table.index_select(0, self.scales).view(*self.blur.shape[:2], -1)
+        blurred = blurred.flatten(0, 1).index_select(0, self.inside).float()
+        return self.table.index_copy(0, self.scales[self.inside], blurred)
 
 
 def dropped(x: Tensor, share: float, noise: torch.Generator | None) -> Tensor:

@@ -11,9 +11,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ledgerformer.nn.batch import Bags, Batch, Histories, Shape
-from ledgerformer.nn.parts import Block, FieldEmbedding, ReadOut, dropped
+from ledgerformer.nn.parts import Block, FieldEmbedding, ReadOut, dropped, embedded
 
-FIELD_DROPOUT, HEAD_DROPOUT = 0.2, 0.1
+HEAD_DROPOUT = 0.1
+STATIC_SCALE = 0.3  # a profile tells customers apart, so at full strength it is learnt by heart
 
 
 class Timeline(nn.Module):
@@ -29,9 +30,9 @@ class Timeline(nn.Module):
         self.norm = nn.LayerNorm(shape.width)
         self.read_out = ReadOut(shape.width, scales)
 
-    def forward(self, embed: FieldEmbedding, histories: Histories, noise: torch.Generator | None) -> Tensor:
-        x = embed(histories.timing)  # [instants, width]
-        events = F.relu(embed(_thinned(histories.events, noise)))
+    def forward(self, table: Tensor, histories: Histories, noise: torch.Generator | None) -> Tensor:
+        x = embedded(table, histories.timing)  # [instants, width]
+        events = F.relu(embedded(table, _thinned(histories.events, noise)))
         events = torch.zeros_like(x).index_add_(0, histories.instant, events)
         x = x + self.pooled(events * histories.size.rsqrt()[:, None])
         spare = -len(x) % self.window
@@ -40,7 +41,7 @@ class Timeline(nn.Module):
         for block in self.blocks:
             x = block(x, *mask)
         read = self.read_out(self.norm(x[: len(x) - spare]).float(), histories)
-        return torch.cat([read, embed(histories.idle)], 1).index_select(0, histories.order)
+        return torch.cat([read, embedded(table, histories.idle)], 1).index_select(0, histories.order)
 
 
 class Network(nn.Module):
@@ -48,7 +49,7 @@ class Network(nn.Module):
 
     def __init__(self, shape: Shape, prior: float = 0.0) -> None:
         super().__init__()
-        self.embed = FieldEmbedding(shape.tokens, shape.width)
+        self.embed = FieldEmbedding(shape)
         self.timelines = nn.ModuleList(Timeline(shape, scales) for scales in shape.scales)
         inputs = sum(ReadOut.size(shape.width, scales) + shape.width for scales in shape.scales) + shape.width
         hidden = 8 * shape.width // 3
@@ -60,14 +61,15 @@ class Network(nn.Module):
         nn.init.constant_(self.last.bias, prior)
 
     def forward(self, batch: Batch, noise: torch.Generator | None = None) -> Tensor:
-        parts = [
-            line(self.embed, own, noise) for line, own in zip(self.timelines, batch.histories, strict=True)
-        ]
-        x = torch.cat([*parts, self.embed(_thinned(batch.static, noise))], 1)
+        table = self.embed()
+        parts = [line(table, own, noise) for line, own in zip(self.timelines, batch.histories, strict=True)]
+        x = torch.cat([*parts, STATIC_SCALE * embedded(table, _thinned(batch.static, noise))], 1)
         x = dropped(F.silu(self.first(x)), HEAD_DROPOUT, noise)
         margins: Tensor = self.last(x + F.silu(self.second(x)))
         return margins[:, 0]
 
 
 def _thinned(bags: Bags, noise: torch.Generator | None) -> Bags:
-    return bags._replace(weights=dropped(bags.weights, FIELD_DROPOUT, noise))
+    """Drop tokens at random: the more a row has, the more it can spare."""
+    share = min(max(0.025 * len(bags.tokens) / max(len(bags.offsets) - 1, 1), 0.1), 0.3)
+    return bags._replace(weights=dropped(bags.weights, share, noise))

@@ -1,4 +1,4 @@
-"""The training loop: AdamW, averaged weights, mixed precision, and a stop when validation says so."""
+"""The training loop: Muon and AdamW, averaged weights, mixed precision, and a stop when validation says so."""
 
 import copy
 import math
@@ -11,6 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from ledgerformer.errors import InputError
+from ledgerformer.training.muon import Muon
+
+WARM_UP = 20  # steps
+MUON_RATE = 5 / 3  # as a multiple of the recipe's
 
 
 class Objective(Protocol):
@@ -64,21 +68,27 @@ def fit(
     average = copy.deepcopy(network).requires_grad_(False)
     weights: list[Tensor] = list(network.parameters())
     averages: list[Tensor] = list(average.parameters())
+    hidden = {
+        m.weight: None for m in network.modules() if isinstance(m, nn.Linear) and min(m.weight.shape) > 1
+    }
+    muon = Muon(hidden, recipe.decay, torch.bfloat16 if mixed else torch.float32)
     groups = [
-        {"params": [p for p in weights if p.ndim > 1], "weight_decay": recipe.decay},
+        {"params": [p for p in weights if p.ndim > 1 and p not in hidden], "weight_decay": recipe.decay},
         {"params": [p for p in weights if p.ndim <= 1], "weight_decay": 0.0},
     ]
     optimiser = torch.optim.AdamW(groups, recipe.rate, betas=(0.9, 0.98), fused=True)
     noise = torch.Generator(device).manual_seed(recipe.seed)
     for step, batch in zip(range(1, recipe.steps + 1), batches, strict=False):
+        rate = recipe.rate * min(1.0, step / WARM_UP)
         for group in optimiser.param_groups:
-            group["lr"] = recipe.rate * min(1.0, step / 20)
+            group["lr"] = rate
         with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
             loss = objective.loss(network, to_device(batch, device), noise)
-        optimiser.zero_grad()
+        network.zero_grad()
         loss.backward()  # type: ignore[no-untyped-call]
         norm = nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
         optimiser.step()
+        muon.step(MUON_RATE * rate)
         with torch.no_grad():
             torch._foreach_lerp_(averages, weights, max(1 / recipe.averaging, 3 / (step + 2)))
         if step % recipe.check_every == 0 or step == recipe.steps:
