@@ -7,7 +7,7 @@ from tables import inputs_of, task_of
 from torch.nn import functional as F
 
 from ledgerformer.model.batches import Batches
-from ledgerformer.model.networks import choose_shape
+from ledgerformer.model.networks import SIZES, choose_shape
 from ledgerformer.nn.batch import Bags
 from ledgerformer.nn.parts import Block, embedded
 from ledgerformer.nn.timeline import Network
@@ -56,8 +56,9 @@ def test_blocked_attention_matches_a_dense_mask():
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_one_pass_for_a_customer_equals_one_pass_for_each_example(inputs, device):
-    network, batches = Network(choose_shape(inputs, "tiny")).to(device), Batches(inputs.data, [])
+@pytest.mark.parametrize("size", SIZES)
+def test_one_pass_for_a_customer_equals_one_pass_for_each_example(inputs, size, device):
+    network, batches = Network(choose_shape(inputs, size)).to(device), Batches(inputs.data, [])
     rows = np.array([480, 1, 0, 241, 240, 481, 7])
     together = network(to_device(batches.build(rows), torch.device(device)))
     alone = [

@@ -65,7 +65,7 @@ class Outcomes:
         return np.flatnonzero((self.part == part) & ~np.isnan(self.label))
 
     def reach_into(self, rows: Array, others: Array, as_of: Array, customers: Array) -> Array:
-        """For each of `rows`: does its label's window run past the cut-off of its customer's row in `others`?"""
+        """Which of `rows` have a label window that runs past a cut-off of their customer in `others`."""
         first = np.full(customers.max() + 1, NEVER)
         np.minimum.at(first, customers[others], as_of[others])
         return np.asarray(np.maximum(self.matures[rows], as_of[rows] + 1) > first[customers[rows]])
@@ -104,8 +104,10 @@ class Outcomes:
             if (part == TRAIN or len(rows)) and min(counts) < least:
                 raise source.problem(
                     column,
-                    f"the {PARTS[part]} rows ({self.split}) have {'one class only: ' * (min(counts) == 0 < len(rows))}"
-                    f"{counts[0]} customers with label 0 and {counts[1]} with label 1, and need {least} of each. "
+                    f"the {PARTS[part]} rows ({self.split}) have "
+                    f"{'one class only: ' * (min(counts) == 0 < len(rows))}"
+                    f"{counts[0]} customers with label 0 and {counts[1]} with label 1, "
+                    f"and need {least} of each. "
                     "Add labelled rows, or change examples.split or examples.horizon.",
                 )
 

@@ -27,7 +27,7 @@ def _loose(names: pl.Series) -> pl.Series:
 
 
 class Keys:
-    """The distinct values of one key column of the examples, numbered in an order that files cannot change."""
+    """The distinct values of one key column of the examples, in an order that files cannot change."""
 
     def __init__(self, source: Source, values: pl.Series) -> None:
         self.source, self.column = source, values.name

@@ -10,7 +10,8 @@ from ledgerformer.data.times import date_share
 from ledgerformer.spec import Kind
 
 _ID_NAME = re.compile(
-    r"(?i:(^|[_\W])(id|uuid|guid|key|index|iban|ssn|email|phone|(account|card|customer|loan|row|phone)[_ ]?(no|number))$)"
+    r"(?i:(^|[_\W])(id|uuid|guid|key|index|iban|ssn|email|phone|"
+    r"(account|card|customer|loan|row|phone)[_ ]?(no|number))$)"
     r"|[a-z](Id|ID)$|^(?i:id[_ ]|unnamed: \d|__index_level|(sk_)id_)"
 )
 FEW = 20  # a column with no more distinct values than this is never taken for an id or for text

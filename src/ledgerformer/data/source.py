@@ -48,7 +48,8 @@ class Source:
         """The folded name of a column that must exist."""
         if fold(name) not in self.names:
             raise InputError(
-                f"{self.title}: no column '{name}' for {self.place}.{role}. {suggest(name, self.names.values())}"
+                f"{self.title}: no column '{name}' for {self.place}.{role}. "
+                f"{suggest(name, self.names.values())}"
             )
         return fold(name)
 
@@ -113,7 +114,8 @@ class Source:
             own = self._distinct(frame.collect_schema())
             if odd := sorted(own.keys() ^ spelling.keys()):
                 raise InputError(
-                    f"{file} and {self.files[0]} differ in column '{odd[0]}'. Give all parts the same columns."
+                    f"{file} and {self.files[0]} differ in column '{odd[0]}'. "
+                    "Give all parts the same columns."
                 )
             frames[at] = frame.rename(lambda name: spelling[fold(name)])
         return pl.concat(frames, how="diagonal_relaxed")

@@ -67,7 +67,7 @@ class Store:
         )
 
     def instants(self, rows: Array, runs: Array) -> tuple[Array, Array]:
-        """Group the rows of runs that nothing puts in order. Returns each row's group, and each group's first."""
+        """Group the rows that nothing puts in order. Returns each row's group, and each group's first."""
         opens = np.append(np.diff(self.time[rows], prepend=0) != 0, True)
         opens[runs] = True
         if self.sequence is not None:

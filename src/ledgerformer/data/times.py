@@ -20,7 +20,8 @@ _NAME = rf"(?:{'|'.join(_MONTHS)})[a-z]*"
 _SPELLING = (
     r"^(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*,? )?"
     rf"(?<a>\d{{4}}|\d\d?|{_NAME})[-/. ]+(?<b>\d\d?|{_NAME})(?:[-/., ]+(?<c>\d{{4}}|\d\d?))?\.?"
-    r"(?:(?:t|,? +)(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d)(?:[.,](?<fraction>\d+))?)? ?(?<half>am|pm)?"
+    r"(?:(?:t|,? +)(?<hour>\d\d?):(?<minute>\d\d)(?::(?<second>\d\d)(?:[.,](?<fraction>\d+))?)?"
+    r" ?(?<half>am|pm)?"
     r" ?(?<zone>z|utc|gmt|(?<sign>[+-])(?<east>\d\d):?(?<east_minutes>\d\d)?)?)?$"
 )
 

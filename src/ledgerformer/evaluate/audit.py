@@ -80,8 +80,9 @@ def _split_notes(tables: Tables, outcomes: Outcomes) -> list[str]:
         own = int(outcomes.reach_into(fitted, judged, as_of, customers).sum())
         if open_then.any() or own:
             notes.append(
-                f"Label windows overlap: {max(int(open_then.sum()), own):,} {PARTS[early]} labels had not matured "
-                f"by the first {PARTS[late]} cut-off, and {own:,} reach a {PARTS[late]} row of the same customer. "
+                f"Label windows overlap: {max(int(open_then.sum()), own):,} {PARTS[early]} labels "
+                f"had not matured by the first {PARTS[late]} cut-off, "
+                f"and {own:,} reach a {PARTS[late]} row of the same customer. "
                 f"The {PARTS[late]} figures may be optimistic."
             )
     if not len(outcomes.rows(TEST)):

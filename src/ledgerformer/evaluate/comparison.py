@@ -62,7 +62,8 @@ def _choice(fitted: Fitted, fusion: str) -> str:
         return "The network ships, as model.fusion is none."
     if fitted.predictor.shipped == "trees":
         return "The trees ship: on validation, the hybrid showed no gain over them."
-    return f"The hybrid ships: on validation, its log loss is {fitted.gain:.1f} standard errors below the trees'."
+    lead = f"{fitted.gain:.1f} standard errors"
+    return f"The hybrid ships: on validation, its log loss is {lead} below the trees'."
 
 
 def _curve(ranking: Ranking, weight: Array) -> dict[str, list[float]]:

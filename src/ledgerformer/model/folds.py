@@ -62,7 +62,7 @@ def log_loss(label: Array, margins: Array) -> Array:
 def threads(
     jobs: int, prepare: Callable[[int], None] = lambda cores: None
 ) -> Iterator[tuple[ThreadPoolExecutor, int]]:
-    """A pool for `jobs`, and the cores that each may use. Small models run faster side by side than in turn."""
+    """A pool for `jobs`, and the cores that each may use. Small models run fastest side by side."""
     cores = pl.thread_pool_size()
     workers = max(min(jobs, cores), 1)
     pool = ThreadPoolExecutor(workers, initializer=prepare, initargs=(cores // workers,))

@@ -53,7 +53,7 @@ class Blend:
 
 
 def gain(blends: dict[Arm, Blend], margins: Array, label: Array, weight: Array, customers: Array) -> float:
-    """How far the hybrid's log loss is below the trees', in standard errors that treat a customer as one draw."""
+    """How far the hybrid's log loss is below the trees', in standard errors. A customer is one draw."""
     trees, hybrid = (log_loss(label, blends[arm].margins(margins)) for arm in ("trees", "hybrid"))
     weight = weight / weight.mean()
     _, customer = np.unique(customers, return_inverse=True)

@@ -12,7 +12,7 @@ SEARCH = 30  # checks to go on for while the network is no better than the base 
 class Watch:
     """Judges one network on its held-out fold.
 
-    The weights that ship are the best on the whole fold. The scores in `margins` cross over instead: each half
+    The weights that ship are the best on the whole fold. The scores in `margins` cross over: each half
     of the fold takes its scores from the step that was best on the other half.
     """
 

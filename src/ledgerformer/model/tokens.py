@@ -82,11 +82,13 @@ class Tokens:
         weight = [(f"{table}.{f.name}" not in hidden) * (0.5 if isinstance(f, Text) else 1.0) for f in fields]
         slots = [field.slots for field in fields]
         return Slots(
-            marker, np.repeat(np.array(first, np.int64), slots), np.repeat(np.array(weight, np.float32), slots)
+            marker,
+            np.repeat(np.array(first, np.int64), slots),
+            np.repeat(np.array(weight, np.float32), slots),
         )
 
     def steps(self, stream: Array, kind: Array, gap: Array) -> list[Array]:
-        """For instants in order: the kind that led to this kind, and the stream and gap that led to this one."""
+        """For instants in order: tokens for the step between kinds, and between streams with its gap."""
         follows = np.isfinite(gap)
         kinds = follows * (np.roll(kind, 1) + 1) * self.kind_count + kind
         streams = follows * (np.roll(stream, 1) + 1) * self.stream_count + stream

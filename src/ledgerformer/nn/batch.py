@@ -18,7 +18,7 @@ class Shape:
 
     @property
     def heads(self) -> int:
-        return max(self.width // 24, 2)
+        return max(self.width // 32, 2)
 
 
 class Bags(NamedTuple):

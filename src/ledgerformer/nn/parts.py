@@ -51,7 +51,7 @@ def embedded(table: Tensor, bags: Bags) -> Tensor:
 
 
 class FieldEmbedding(nn.Module):
-    """The table of tokens. Those on a scale are blurred together, so that what is learnt of a number is smooth."""
+    """The table of tokens. Those on a scale are blurred together, so that their effect is smooth."""
 
     blur: Tensor
     scales: Tensor

@@ -12,7 +12,7 @@ MAX_BYTES = 256_000
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, which YAML would let hide the first, and keeps `no` and `on` as column names."""
+    """Refuses a repeated key, which would hide the first, and keeps `no` and `on` as column names."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         seen = set()

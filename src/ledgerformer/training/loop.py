@@ -1,7 +1,8 @@
-"""The training loop: Muon and AdamW, averaged weights, mixed precision, and a stop when validation says so."""
+"""The training loop: Muon and AdamW, averaged weights, mixed precision, and checks that can stop it."""
 
 import copy
 import math
+import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -37,10 +38,13 @@ def pick_device(name: str) -> torch.device:
     return torch.device("cuda" if name != "cpu" and torch.cuda.is_available() else "cpu")
 
 
-def has_fast_bf16(device: torch.device) -> bool:
+def gains_from_bf16(network: nn.Module) -> bool:
+    device = next(network.parameters()).device
     if device.type == "cuda":
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
-    return bool(torch.cpu._is_avx512_bf16_supported())
+    # On a CPU, casting costs more than narrow products save.
+    widths = [min(m.weight.shape) for m in network.modules() if isinstance(m, nn.Linear)]
+    return bool(torch.cpu._is_avx512_bf16_supported()) and statistics.median(widths) >= 128
 
 
 def to_device(value: Any, device: torch.device) -> Any:
@@ -64,7 +68,7 @@ def fit(
 ) -> None:
     """`check` gets the averaged network and the step, and says whether to go on."""
     device = next(network.parameters()).device
-    mixed = has_fast_bf16(device) if mixed is None else mixed
+    mixed = gains_from_bf16(network) if mixed is None else mixed
     average = copy.deepcopy(network).requires_grad_(False)
     weights: list[Tensor] = list(network.parameters())
     averages: list[Tensor] = list(average.parameters())

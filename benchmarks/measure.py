@@ -1,0 +1,46 @@
+"""What the benchmarks share: timing, peers, and Markdown tables."""
+
+import json
+import os
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+
+def seconds(call, repeats=3):
+    """The median, after a call that warms up."""
+    times = []
+    for _ in range(repeats + 1):
+        start = time.perf_counter()
+        call()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times[1:])
+
+
+def command(*arguments, **environment):
+    """Seconds and peak resident gigabytes of one `ledgerformer` command."""
+    start = time.perf_counter()
+    line = [sys.executable, "-m", "ledgerformer", *map(str, arguments)]
+    process = subprocess.Popen(line, stdout=subprocess.DEVNULL, env=os.environ | environment)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(f"{line} failed")
+    return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
+
+
+def peer(python, script, *arguments):
+    """The JSON that a script in `peers/` prints last."""
+    line = [python, Path(__file__).parent / "peers" / script, *map(str, arguments)]
+    return json.loads(subprocess.run(line, check=True, stdout=subprocess.PIPE).stdout.splitlines()[-1])
+
+
+def header(*names):
+    print()
+    row(*names)
+    print("|" + "---|" * len(names))
+
+
+def row(*cells):
+    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
