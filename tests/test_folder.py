@@ -28,7 +28,13 @@ def test_a_loaded_model_gives_the_same_scores_and_report(model, tables, scores, 
 
 
 def test_the_folder_records_how_it_was_made(saved):
-    assert {path.suffix for path in saved.iterdir()} == {".json", ".html", ".safetensors", ".ubj"}
+    assert {path.suffix for path in saved.iterdir()} == {
+        ".json",
+        ".html",
+        ".safetensors",
+        ".ubj",
+        ".ledgerformer",
+    }
     record = json.loads((saved / "model.json").read_text())["record"]
     assert record["task"]["examples"]["horizon"] == "3mo"
     assert set(record["data"]) == {"examples", "profile", "streams.payments", "streams.statements"}

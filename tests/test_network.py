@@ -1,16 +1,23 @@
 """The networks' fast paths, against plain ones."""
 
+from datetime import datetime
+
 import numpy as np
 import pytest
 import torch
 from tables import inputs_of, task_of
 from torch.nn import functional as F
 
-from ledgerformer.model.batches import Batches
-from ledgerformer.model.networks import SIZES, choose_shape
+from ledgerformer.model.batches import batcher_of
+from ledgerformer.model.batches.sequences import packed
+from ledgerformer.model.designs import SIZES, design_of
+from ledgerformer.model.inference import Feeder
 from ledgerformer.nn.batch import Bags
-from ledgerformer.nn.parts import Block, embedded
-from ledgerformer.nn.timeline import Network
+from ledgerformer.nn.blocks import PackedBlock, Packing, WindowBlock, turns_of
+from ledgerformer.nn.design import Shape
+from ledgerformer.nn.embedding import embedded, token_loss
+from ledgerformer.nn.network import Network, encoder_of
+from ledgerformer.spec import ModelOptions
 from ledgerformer.training.loop import Recipe, fit, to_device
 from ledgerformer.training.objectives import Supervised
 
@@ -42,43 +49,143 @@ def test_the_embedding_gradient_matches_torch():
     torch.testing.assert_close(ours, theirs)
 
 
-def test_blocked_attention_matches_a_dense_mask():
-    block, position = Block(16, 2, 4), torch.cat([torch.arange(length) for length in (1, 11, 3, 5)])
-    x = torch.randn(20, 16)
-    q, k, v = block.qkv(block.attention_norm(x)).view(20, 3, 2, 8).permute(1, 2, 0, 3)
-    distance = torch.arange(20)[:, None] - torch.arange(20)
+def plainly(block, x, bias, turn=lambda part: part):
+    normed = block.attention_norm(x)
+    q, k, v = (
+        part(normed).view(len(x), block.heads, -1).transpose(0, 1)
+        for part in (block.query, block.key, block.value)
+    )
+    y = x + block.out(F.scaled_dot_product_attention(turn(q), turn(k), v, bias).transpose(0, 1).flatten(1))
+    return y + block.down(block.up(block.mlp_norm(y)))
+
+
+def test_window_attention_matches_a_dense_mask():
+    block, position = WindowBlock(16, 4), torch.cat([torch.arange(length) for length in (1, 11, 3, 5)])
+    x, distance = torch.randn(20, 16), torch.arange(20)[:, None] - torch.arange(20)
     allowed = (distance >= 0) & (distance < 4) & (distance <= position[:, None])
     bias = torch.where(allowed, block.preference[:, distance.clamp(0, 3)], -torch.inf)
-    y = x + block.out(F.scaled_dot_product_attention(q, k, v, bias).transpose(0, 1).reshape(20, 16))
+    torch.testing.assert_close(block(x, *WindowBlock.mask(position, 4)), plainly(block, x, bias))
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_packed_attention_matches_each_sequence_alone(causal):
+    block, lengths = PackedBlock(128), np.array([40, 3, 1, 45, 20, 4])
+    layout = to_device(packed(lengths), torch.device("cpu"))
+    x, times = torch.randn(layout.size, 128), torch.rand(layout.size) * 100
+    packing, lasts = (
+        Packing(layout.groups, turns_of(times), causal),
+        layout.starts + torch.tensor(lengths) - 1,
+    )
+    found = block(x, packing, None)
+    for start, length in zip(layout.starts, lengths, strict=True):
+        own = slice(start, start + length)
+        angles = times[own, None] * 10_000 ** (-torch.arange(32) / 32)
+
+        def turn(part, cos=angles.cos(), sin=angles.sin()):  # noqa: B008
+            even, odd = part[..., ::2], part[..., 1::2]
+            return torch.cat([even * cos - odd * sin, even * sin + odd * cos], -1)
+
+        mask = torch.ones(length, length, dtype=bool).tril() if causal else None
+        torch.testing.assert_close(found[own], plainly(block, x[own], mask, turn), atol=1e-4, rtol=0)
+    lasts = lasts[layout.by_length]
+    for wanted in (lasts, lasts[:, None]):
+        torch.testing.assert_close(block(x, packing, None, wanted), found[lasts])
+
+
+def test_the_token_loss_is_a_softmax_within_each_field():
+    guesses, table, targets = torch.randn(9, 4), torch.randn(12, 4), torch.randint(12, (9,))
+    logits = (guesses @ table.T).masked_fill((targets[:, None] < 5) != (torch.arange(12) < 5), -torch.inf)
     torch.testing.assert_close(
-        block(x, *Block.mask(position, 4)), y + block.down(F.relu(block.up(block.mlp_norm(y))))
+        token_loss(guesses, targets, table, [0, 5, 12], 0.0), F.cross_entropy(logits, targets)
     )
 
 
+@pytest.mark.parametrize(
+    ("encoder", "size", "published"),
+    [("pragma", "S", 1e7), ("pragma", "M", 1e8), ("pragma", "L", 1e9), ("nuformer", "L", 3.3e8)],
+)
+def test_sizes_have_about_the_published_weights(encoder, size, published):
+    width, layers, _ = SIZES[encoder][size]
+    with torch.device("meta"):
+        module = encoder_of(Shape(encoder=encoder, tables=[], width=width, layers=layers, fields=[0, 28_000]))
+    assert sum(weight.numel() for weight in module.parameters()) == pytest.approx(published, rel=0.11)
+
+
+def network_of(inputs, device, **options):
+    design = design_of(inputs, ModelOptions(**options), None)
+    feeder = Feeder(inputs.data, design, [], None)
+    return Network(design).to(device), lambda rows: to_device(feeder.build(rows), torch.device(device))
+
+
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("size", SIZES)
-def test_one_pass_for_a_customer_equals_one_pass_for_each_example(inputs, size, device):
-    network, batches = Network(choose_shape(inputs, size)).to(device), Batches(inputs.data, [])
-    rows = np.array([480, 1, 0, 241, 240, 481, 7])
-    together = network(to_device(batches.build(rows), torch.device(device)))
-    alone = [
-        network(to_device(batches.build(rows[at : at + 1]), torch.device(device))) for at in range(len(rows))
+@pytest.mark.parametrize(
+    "options",
+    [
+        *({"size": size} for size in SIZES["timeline"]),
+        {"encoder": "pragma", "size": "S"},
+        {"encoder": "pragma", "context": 5, "milestones": False},
+        *(
+            {"encoder": "nuformer", "time_encoding": time}
+            for time in ("relative", "absolute", "coarse", "both")
+        ),
+        {"encoder": "nuformer", "context": 20},
+    ],
+    ids=str,
+)
+def test_a_batch_equals_one_pass_for_each_example(inputs, options, device):
+    (network, build), rows = network_of(inputs, device, **options), np.array([480, 1, 0, 241, 240, 481, 7])
+    alone = [network.vectors(build(rows[at : at + 1])) for at in range(len(rows))]
+    torch.testing.assert_close(network.vectors(build(rows)), torch.cat(alone), atol=1e-4, rtol=0)
+
+
+def test_pragma_encodes_identical_events_once_to_the_same_effect(inputs):
+    shape = design_of(inputs, ModelOptions(encoder="pragma"), None).backbone
+    encoder, batcher = encoder_of(shape), batcher_of(inputs.data, shape)
+    once, apart = (
+        to_device(batcher.build(np.arange(720), apart), torch.device("cpu")) for apart in (False, True)
+    )
+    assert len(once.records[1].values) < 40 < 2_000 < len(apart.records[1].values)
+    torch.testing.assert_close(encoder(once), encoder(apart))
+    _, targets = encoder.masked(apart, torch.Generator().manual_seed(0), None)
+    tokens = sum((rows.values[:, 1:] > 0).sum() for rows in apart.records)
+    assert len(targets) / tokens == pytest.approx((1 - 0.85 * 0.9 * 0.9) * 0.95, abs=0.02)
+
+
+def test_pragma_keeps_tenure_beyond_its_context(inputs, tables):
+    batcher = batcher_of(
+        inputs.data, design_of(inputs, ModelOptions(encoder="pragma", context=2), None).backbone
+    )
+    first = tables["payments"].filter(customer=0)["time"].min()
+    age = (datetime(2026, 10, 1) - first).total_seconds()
+    assert np.isclose(batcher.build(np.array([480])).profile_times, 8 * np.log1p(age / 8)).any()
+
+
+def test_time_deltas_replace_three_date_tokens_with_one(inputs):
+    def tokens(time):
+        shape = design_of(inputs, ModelOptions(encoder="nuformer", time_encoding=time), None).backbone
+        return len(batcher_of(inputs.data, shape).build(np.array([0])).tokens)
+
+    events = sum(plan.count[0] for plan in inputs.data.plans.values())
+    assert [tokens(time) - tokens("relative") for time in ("coarse", "absolute", "both")] == [
+        0,
+        2 * events,
+        3 * events,
     ]
-    torch.testing.assert_close(together, torch.cat(alone))
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("mixed", [False, True])
-def test_the_loop_fits_a_batch_and_stops_when_told(inputs, tables, device, mixed):
-    network, rows = Network(choose_shape(inputs, "tiny")).to(device), np.arange(16)
-    label = tables["examples"]["label"].to_numpy()[rows].astype(np.float32)
-    batch, losses = (Batches(inputs.data, []).build(rows), label, np.full(16, 1 / 16, np.float32)), []
+@pytest.mark.parametrize("encoder", SIZES)
+def test_the_loop_fits_a_batch_and_stops_when_told(inputs, tables, encoder, device, mixed):
+    (network, build), rows = network_of(inputs, device, encoder=encoder), np.arange(16)
+    label, losses = tables["examples"]["label"].to_numpy()[rows].astype(np.float32), []
+    batch = to_device((build(rows), label, np.full(16, 1 / 16, np.float32)), torch.device(device))
 
-    def check(average, step):
-        losses.append(Supervised().loss(average, to_device(batch, torch.device(device)), None).item())
+    def check(average, step, loss, state):
+        losses.append(average(batch, None, average).item())
         return step < 40
 
     recipe = Recipe(steps=99, check_every=10, rate=3e-3, decay=0.1, averaging=5, seed=0)
-    fit(network, Supervised(), [batch] * 99, recipe, check, mixed=mixed)
+    fit(Supervised(network), lambda done: [batch] * 99, recipe, check, mixed=mixed)
     assert len(losses) == 4
     assert losses[-1] < losses[0] / 2

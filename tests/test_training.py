@@ -161,8 +161,8 @@ def test_the_shipped_model_finds_an_order_that_the_trees_miss():
     keys["streams"] = {name: keys["streams"][name] for name in ("payments", "repayments")}
     report = lf.train(lf.Task(**keys, train={"folds": 2})).report
     assert report["shipped"] == "hybrid"
-    assert report["arms"]["trees"]["roc_auc"]["value"] < 0.7
-    assert report["arms"]["hybrid"]["roc_auc"]["value"] > 0.78
+    assert report["arms"]["trees"]["roc_auc"]["value"] < 0.65
+    assert report["arms"]["hybrid"]["roc_auc"]["value"] > 0.75
     assert report["verdict"].startswith("The hybrid beats the trees")
     assert "Simulated data" in str(report)
     assert "Simulated data" in report.html

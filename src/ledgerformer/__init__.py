@@ -4,20 +4,37 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from ledgerformer.api.base import Base
     from ledgerformer.api.demonstration import demo
     from ledgerformer.api.model import Model
     from ledgerformer.api.preparation import check, init
+    from ledgerformer.api.pretraining import pretrain
     from ledgerformer.api.training import train
     from ledgerformer.errors import InputError
     from ledgerformer.spec import Examples, Profile, Stream, Task
 
-__all__ = ["Examples", "InputError", "Model", "Profile", "Stream", "Task", "check", "demo", "init", "train"]
+__all__ = [
+    "Base",
+    "Examples",
+    "InputError",
+    "Model",
+    "Profile",
+    "Stream",
+    "Task",
+    "check",
+    "demo",
+    "init",
+    "pretrain",
+    "train",
+]
 
 # Imported on first use, so that `--help` and `check` do not wait for torch.
 _HOMES = {
     "check": "api.preparation",
     "demo": "api.demonstration",
     "init": "api.preparation",
+    "pretrain": "api.pretraining",
+    "Base": "api.base",
     "train": "api.training",
     "InputError": "errors",
     "Model": "api.model",

@@ -10,7 +10,7 @@ import yaml
 from ledgerformer.api.model import Model
 from ledgerformer.api.training import out_of_fold_path, train_against
 from ledgerformer.files import require_free, staged
-from ledgerformer.model.folder import require_replaceable
+from ledgerformer.model.folder import MODEL
 from ledgerformer.progress import Progress, silent
 from ledgerformer.simulate import simulate
 from ledgerformer.spec import Task
@@ -34,7 +34,7 @@ def demo(out: str | os.PathLike[str], settings: Iterable[str] = (), *, progress:
         ours = task_file.is_file() and task_file.read_bytes().startswith(HEADER.encode())
         names = [task_file, out / "model", out_of_fold_path(out / "model"), *(out / name for name in frames)]
         require_free(out, names if ours else [])
-        require_replaceable(out / "model")
+        MODEL.require_replaceable(out / "model")
 
     require_earlier_demo()
     with staged(out) as draft:
@@ -43,6 +43,6 @@ def demo(out: str | os.PathLike[str], settings: Iterable[str] = (), *, progress:
             frame.write_parquet(draft / name)
         (draft / "task.yaml").write_bytes((HEADER + yaml.safe_dump(keys, sort_keys=False)).encode())
         ceiling = {"ceiling": bank.examples["true_probability"].to_numpy()}
-        model = train_against(Task.load(draft / "task.yaml"), ceiling, draft / "model", progress)
+        model = train_against(Task.load(draft / "task.yaml"), ceiling, draft / "model", None, progress)
         require_earlier_demo()
     return model

@@ -5,10 +5,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
+import polars as pl
+
+from ledgerformer.api.base import Base
+from ledgerformer.api.embeddings import deliver
 from ledgerformer.api.tasks import Frame, TaskLike, as_task, per_example, require_table_path, write_table
+from ledgerformer.data.arrays import Array
 from ledgerformer.data.dataset import Tables
 from ledgerformer.errors import InputError, suggest
 from ledgerformer.model import folder
+from ledgerformer.model.journal import EVENTS, events
 from ledgerformer.model.predictor import Predictor
 from ledgerformer.model.stack import ARMS, Arm
 from ledgerformer.reports.report import Report
@@ -52,11 +59,35 @@ class Model:
             write_table(data.index.with_columns(score=scores), Path(out))
         return frame
 
+    def embed(self, task: TaskLike, *, out: str | os.PathLike[str] | None = None) -> Frame | None:
+        """One vector for each example, and `label_seen` where the network learnt from that row's label.
+
+        With `out`, they are streamed to that Parquet file instead.
+        """
+        from ledgerformer.model.inference import vectors
+
+        given, predictor = as_task(task), self.predictor
+
+        def compute() -> tuple[pl.DataFrame, Array, Array]:
+            tables = Tables(given, predictor.schema)
+            data = tables.encode(predictor.schema)
+            found = vectors(predictor.networks, data, np.arange(len(data)), given.train.device)
+            return data.index, found, predictor.taught.among(tables)
+
+        return deliver(given, compute, out)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a model folder, whole or not at all. It replaces nothing but an earlier model."""
-        pages = {"report.html": self.report.html, "report.json": self.report.json}
-        folder.save(Path(path), self.predictor, self.record, pages)
+        pages = {"report.html": self.report.html.encode(), "report.json": self.report.json.encode()}
+        folder.save_model(
+            Path(path), self.predictor, self.record, pages | {EVENTS: events(self.record["logs"])}
+        )
 
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
-        return cls(*folder.load(Path(path)))
+        return cls(*folder.load_model(Path(path)))
+
+
+def load(path: str | os.PathLike[str]) -> Model | Base:
+    """A model folder or a base folder."""
+    return Base.load(path) if folder.BASE.holds(Path(path)) else Model.load(path)

@@ -21,13 +21,13 @@ def as_task(task: TaskLike) -> Task:
     return task if isinstance(task, Task) else Task.load(Path(task))
 
 
-def per_example(task: Task, index: pl.DataFrame, **columns: Any) -> Frame:
-    """One row for each example, in input order."""
+def per_example(task: Task | None, index: pl.DataFrame, **columns: Any) -> Frame:
+    """One row for each example, in input order. Without a task, it is a Polars frame."""
     for name in index.columns:
         if fold(name) in columns:
             raise InputError(f"The examples' column '{name}' has the name of an output column. Rename it.")
     frame = index.with_columns(pl.Series(name, values) for name, values in columns.items())
-    given = task.examples.path
+    given = task.examples.path if task and task.examples else frame
     return (
         frame
         if isinstance(given, Path | pl.DataFrame | pl.LazyFrame)

@@ -1,16 +1,15 @@
 """From a task to a validated model."""
 
+import hashlib
 import os
-import platform
-from importlib.metadata import version
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import polars as pl
-import xgboost
 
+from ledgerformer.api.base import Base
 from ledgerformer.api.model import Model
+from ledgerformer.api.records import record_of, run_of
 from ledgerformer.api.tasks import TaskLike, as_task, per_example, require_table_path, write_table
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.dataset import Tables
@@ -19,34 +18,56 @@ from ledgerformer.errors import InputError
 from ledgerformer.evaluate.audit import audit
 from ledgerformer.evaluate.comparison import comparison
 from ledgerformer.model.fitting import Fitted, fit_predictor
-from ledgerformer.model.folder import require_replaceable
+from ledgerformer.model.folder import MODEL
 from ledgerformer.model.inputs import Inputs
+from ledgerformer.model.journal import Journal, beside
 from ledgerformer.progress import Progress, silent
 from ledgerformer.spec import Task
 
-LIBRARIES = ("ledgerformer", "numba", "numpy", "polars", "tokenizers", "torch")
 MARK = {"ledgerformer": "out of fold"}  # in the Parquet metadata, so that only such a file is replaced
 
 
-def train(task: TaskLike, out: str | os.PathLike[str] | None = None, *, progress: Progress = silent) -> Model:
+def train(
+    task: TaskLike,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    base: Base | str | os.PathLike[str] | None = None,
+    progress: Progress = silent,
+) -> Model:
     """Fit the trees, the network and their hybrid, choose on validation, and compare them on the test rows.
 
-    With `out`, the model is saved in that folder, and the out-of-fold scores in a file beside it.
+    With `out`, the model is saved in that folder, the out-of-fold scores in a file beside it, and a run that
+    was cut short resumes from its checkpoints. With `base`, the network starts from that backbone.
     """
-    return train_against(as_task(task), {}, None if out is None else Path(out), progress)
+    base = base if base is None or isinstance(base, Base) else Base.load(base)
+    return train_against(as_task(task), {}, None if out is None else Path(out), base, progress)
 
 
-def train_against(task: Task, references: dict[str, Array], out: Path | None, progress: Progress) -> Model:
+def train_against(
+    task: Task, references: dict[str, Array], out: Path | None, base: Base | None, progress: Progress
+) -> Model:
     """`train`, with other scores of the examples shown beside the arms."""
     if out:
-        require_replaceable(out)
+        MODEL.require_replaceable(out)
         _require_ours(out_of_fold_path(out), task)
-    tables = Tables(task)
-    outcomes = tables.outcomes
-    per_example(task, tables.index, part=outcomes.part, fold=outcomes.part, score=outcomes.part)  # fail early
-    inputs = Inputs.learn(tables, outcomes.rows(TRAIN), progress)
+    tables, backbone = Tables(task), base.backbone if base else None
+    outcomes, record = tables.outcomes, record_of(task, tables)
+    per_example(None, tables.index, part=outcomes.part, fold=outcomes.part, score=outcomes.part)  # fail early
+    if base and backbone:
+        backbone.require_fit(tables)
+        backbone.require_unseen_period(tables)
+        weights = hashlib.sha256(b"".join(array.tobytes() for _, array in sorted(backbone.weights.items())))
+        record["base"] = {
+            "objective": backbone.objective,
+            "until": base.record["until"],
+            "weights": weights.hexdigest(),
+        }
+    journal = Journal(out, run_of(record))
+    inputs = Inputs.learn(tables, outcomes.rows(TRAIN), progress, backbone)
     findings = audit(tables, inputs)
-    fitted = fit_predictor(tables, inputs, outcomes.rows(VALID), outcomes.rows(TEST), progress)
+    fitted = fit_predictor(
+        tables, inputs, backbone, (outcomes.rows(VALID), outcomes.rows(TEST)), journal, progress
+    )
     report = comparison(tables, fitted, references) | findings
     if task.train.refit:
         del inputs
@@ -55,24 +76,25 @@ def train_against(task: Task, references: dict[str, Array], out: Path | None, pr
         def again(stage: str, done: float) -> None:
             progress(f"{stage}, refit", done)
 
-        inputs = Inputs.learn(tables, matured, again)
-        fitted = fit_predictor(tables, inputs, none, none, again, fitted.predictor.shipped)
+        inputs = Inputs.learn(tables, matured, again, backbone)
+        fitted = fit_predictor(
+            tables, inputs, backbone, (none, none), journal, again, fitted.predictor.shipped
+        )
         report["refit_rows"] = len(matured)
+    record |= {"report": report, "logs": dict(sorted(journal.logs.items()))}
     columns = _out_of_fold(tables, fitted)
-    model = Model(
-        fitted.predictor, _record(tables) | {"report": report}, per_example(task, tables.index, **columns)
-    )
+    model = Model(fitted.predictor, record, per_example(task, tables.index, **columns))
     if out:
         model.save(out)
         _require_ours(out_of_fold_path(out), task)
         write_table(tables.index.with_columns(**columns), out_of_fold_path(out), MARK)
+        journal.clear()
     return model
 
 
 def out_of_fold_path(folder: Path) -> Path:
     """Beside the model folder, which gets passed around and so names no customer."""
-    folder = folder if folder.name not in ("", "..") else folder.resolve()
-    return folder.parent / f"{folder.name}.out_of_fold.parquet"
+    return beside(folder, "out_of_fold.parquet")
 
 
 def _require_ours(path: Path, task: Task) -> None:
@@ -91,16 +113,5 @@ def _out_of_fold(tables: Tables, fitted: Fitted) -> dict[str, pl.Series]:
     return {
         "part": pl.Series(PARTS).gather(tables.outcomes.part),
         "fold": pl.Series(fitted.fold, dtype=pl.Int8).replace(-1, None),
-        "score": pl.Series(fitted.predictor.blends["network"].scores(fitted.margins)),
-    }
-
-
-def _record(tables: Tables) -> dict[str, Any]:
-    sources = [tables.source, *(reader.source for reader in tables.readers)]
-    versions = {"python": platform.python_version(), "xgboost": xgboost.__version__}
-    return {
-        "task": tables.task.model_dump(mode="json"),
-        "data": {source.place: source.digest() for source in sources},
-        "seed": tables.task.train.seed,
-        "versions": versions | {name: version(name) for name in LIBRARIES},
+        "score": pl.Series(fitted.predictor.blends["network"].scores(fitted.margins), nan_to_null=True),
     }

@@ -69,6 +69,7 @@ def check(task: TaskFile, settings: Settings = None) -> None:
 def train(
     task: TaskFile,
     out: Annotated[Path, typer.Option(help="The model folder to write.")],
+    base: Annotated[Path | None, typer.Option(help="A base folder for the network to start from.")] = None,
     settings: Settings = None,
 ) -> None:
     """Train the trees, the network and their hybrid, and compare them."""
@@ -79,7 +80,7 @@ def train(
     from ledgerformer.api.training import out_of_fold_path, train
 
     with progress() as show:
-        model = train(loaded, out, progress=show)
+        model = train(loaded, out, base=base, progress=show)
     typer.echo(
         f"{model.report}\n\nReport: {out / 'report.html'}\nOut-of-fold scores: {out_of_fold_path(out)}"
     )
@@ -101,6 +102,39 @@ def score(
 
     scores = Model.load(model).score(Task.load(task, settings or ()), arm=arm, out=out)  # type: ignore[arg-type]
     typer.echo(f"Scored {len(scores):,} examples: {out}")
+
+
+@app.command()
+def pretrain(
+    task: TaskFile,
+    out: Annotated[Path, typer.Option(help="The base folder to write.")],
+    settings: Settings = None,
+) -> None:
+    """Train a backbone on the events alone. Labels and examples are not needed."""
+    from ledgerformer.cli.display import progress
+    from ledgerformer.spec import Task
+
+    loaded = Task.load(task, settings or ())
+    from ledgerformer.api.pretraining import pretrain
+
+    with progress() as show:
+        base = pretrain(loaded, out, progress=show)
+    typer.echo(f"{base}\n\nWritten to {out}")
+
+
+@app.command()
+def embed(
+    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model folder or a base folder.")],
+    task: TaskFile,
+    out: Annotated[Path, typer.Option(help="The Parquet file to write.")],
+    settings: Settings = None,
+) -> None:
+    """Write one vector for each example."""
+    from ledgerformer.api.model import load
+    from ledgerformer.spec import Task
+
+    load(model).embed(Task.load(task, settings or ()), out=out)
+    typer.echo(f"Written to {out}")
 
 
 def main() -> None:

@@ -15,11 +15,24 @@ def offsets_of(lengths: Array) -> Array:
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths, dtype=np.int64)])
 
 
+def ranges(starts: Array, lengths: Array) -> Array:
+    """`arange(start, start + length)` for each pair, end to end."""
+    offsets = offsets_of(lengths)
+    return np.asarray(np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1]))
+
+
 def pack(costs: Array, budget: float) -> list[slice]:
     """Cut a list of items into consecutive groups of about `budget` each. A larger item is never split."""
     group = offsets_of(costs)[:-1] // max(int(budget), 1)
     cuts = [0, *(np.flatnonzero(np.diff(group)) + 1).tolist(), len(costs)]
     return [slice(cuts[at], cuts[at + 1]) for at in range(len(cuts) - 1) if len(costs)]
+
+
+def mixed(bits: Array) -> Array:
+    """A hash of each 64-bit word."""
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return np.asarray(bits ^ (bits >> np.uint64(31)))
 
 
 class Spool:

@@ -70,18 +70,26 @@ class Dataset:
     def runs(self) -> dict[str, Runs]:
         return {name: Runs.of([plan]) for name, plan in self.plans.items()}
 
+    def moved(self, rows: Array, as_of: Array, since: Array | None, cap: int | None) -> "Dataset":
+        """These examples at other cut-offs. Their features and profile stay as they were."""
+        static = {name: block.take(rows) for name, block in self.static.items()}
+        as_of, since = np.ascontiguousarray(as_of), None if since is None else np.ascontiguousarray(since)
+        plans = {
+            n: Plan(p.store, p.keys[rows], as_of, min(p.cap, cap or p.cap), since)
+            for n, p in self.plans.items()
+        }
+        return Dataset(self.schema, pl.DataFrame(), self.customers[rows], as_of, static, plans)
+
 
 class Tables:
     """The open tables of a task. With a `trained` schema, they are read as they were in training."""
 
     def __init__(self, task: Task, trained: Schema | None = None) -> None:
         self.task, self.trained = task, trained
-        self.source = source = Source(task.examples, "examples")
-        roles = [role for role in ("id", "key", "time") if getattr(task.examples, role)]
-        columns = {role: source.column(getattr(task.examples, role), role) for role in roles}
+        self.source = source = Source(task.decisions, "examples")
+        roles = [role for role in ("id", "key", "time") if getattr(task.decisions, role)]
+        columns = {role: source.column(getattr(task.decisions, role), role) for role in roles}
         table = source.read(columns.values())
-        if table.is_empty() and not trained:
-            raise InputError(f"{source.title}: there are no examples. Add one row per decision.")
         self.index = table.rename(lambda column: source.names[column])
         self.customers = Keys(source, table[columns["key"]])
         require(
@@ -109,7 +117,7 @@ class Tables:
 
     @cached_property
     def outcomes(self) -> Outcomes:
-        examples, seed = self.task.examples, self.task.train.seed
+        examples, seed = self.task.decisions, self.task.train.seed
         return Outcomes.read(self.source, examples, self.as_of, self.customers.codes, self.clock.zone, seed)
 
     def learn(self, rows: Array) -> Schema:
@@ -118,11 +126,11 @@ class Tables:
         streams = {}
         for name, reader in self.streams.items():
             spec, keys = self.task.streams[name], reader.keys
-            inputs = self._inputs(reader.source, list(reader.source.names))
+            inputs = self.inputs(reader.source, list(reader.source.names))
             layout = reader.learn(inputs, self._horizon(keys, rows), spec.zone or self.clock.zone)
             key = None if keys is self.customers else keys.column
             streams[name] = StreamSchema(layout, key, sorted(reader.roles), spec.lookback, spec.max_events)
-        features = self._inputs(self.source, feature_columns(self.source, self.task.examples))
+        features = self.inputs(self.source, feature_columns(self.source, self.task.decisions))
         request = self._learn_static(self.source, self._features(features), rows, self.clock.zone)
         profile = None
         if self.profile:
@@ -130,7 +138,7 @@ class Tables:
             source, zone = reader.source, reader.source.table.zone or self.clock.zone
             clocks = reader.learn([], self._horizon(reader.keys, rows), zone).clocks if reader.roles else {}
             table = reader.rows_for_examples(
-                self._inputs(source, list(source.names)), clocks.get("time"), self.as_of
+                self.inputs(source, list(source.names)), clocks.get("time"), self.as_of
             )
             matched = float(reader.join.found[np.unique(self.customers.codes[rows])].mean())
             profile = Layout(self._learn_static(source, table, rows, zone), clocks, matched)
@@ -168,9 +176,9 @@ class Tables:
     def _zone(self, times: pl.Series) -> str:
         """The zone of the cut-offs, which tables without one share."""
         zones = {table.zone for table in self.task.tables if table.zone}
-        if len(zones) > 1 and not self.task.examples.zone:
+        if len(zones) > 1 and not self.task.decisions.zone:
             raise self.source.problem(times.name, "the tables name several time zones. Set examples.zone.")
-        return self.task.examples.zone or next(iter(zones), "UTC")
+        return self.task.decisions.zone or next(iter(zones), "UTC")
 
     def _reader(self, name: str, stream: Stream) -> Reader:
         # A stream belongs to the customer, unless its key names another column of the examples.
@@ -188,7 +196,7 @@ class Tables:
             )
         return Reader(source, Keys(self.source, self.source.read([other])[other]))
 
-    def _inputs(self, source: Source, columns: list[str]) -> list[str]:
+    def inputs(self, source: Source, columns: list[str]) -> list[str]:
         """These columns, less protected and ignored ones, and those that have a role or are a table's key."""
         table = source.table
         roles = [getattr(table, role, None) for role in (*ROLES, "key", "counterparty")]
@@ -230,7 +238,7 @@ class Tables:
         for place, table, roles, layout in [
             *parts,
             *parts_of_profile,
-            ("examples", self.task.examples, [], trained.request),
+            ("examples", self.task.decisions, [], trained.request),
         ]:
             if table is None:
                 raise InputError(

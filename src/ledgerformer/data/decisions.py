@@ -74,6 +74,8 @@ class Outcomes:
     def read(
         cls, source: Source, examples: Examples, as_of: Array, customers: Array, zone: str, seed: int
     ) -> "Outcomes":
+        if not len(as_of):
+            raise InputError(f"{source.title}: there are no examples. Add one row per decision.")
         if examples.label is None:
             raise InputError(f"{source.title}: training needs a label. Name its column in examples.label.")
         roles = {
@@ -85,7 +87,7 @@ class Outcomes:
         )
         matures = after(as_of, examples.horizon, zone)
         if examples.labels_as_of:
-            label[matures > Clock(zone).starts(source, pl.Series([examples.labels_as_of]))[0]] = np.nan
+            label[matures > Clock(zone).moment(examples.labels_as_of)] = np.nan
         weight = _weights(source, table[roles["weight"]]) if "weight" in roles else np.ones(len(as_of))
         label[weight == 0] = np.nan
         if "split" in roles:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
-from ledgerformer.data.arrays import Array
+from ledgerformer.data.arrays import Array, mixed
 from ledgerformer.data.keys import Join, Keys
 from ledgerformer.data.source import Source
 from ledgerformer.data.spelling import as_names, as_numbers, number_share
@@ -56,7 +56,7 @@ class Reader:
         bar = 2**64 - 1
         for batch, codes in self._batches(inputs):
             times = self._times(batch, clocks)
-            hashes = _mix(times["time"].view(np.uint64) ^ _mix(rank[codes]))
+            hashes = mixed(times["time"].view(np.uint64) ^ mixed(rank[codes]))
             keep = (_known(times) < horizon[codes]) & (hashes <= bar)
             parts.append((batch.filter(keep), codes[keep], hashes[keep]))
             while sum(len(part[1]) for part in parts) > limit and bar > 0:
@@ -140,9 +140,3 @@ class Reader:
 
 def _known(times: dict[str, Array]) -> Array:
     return np.asarray(np.maximum.reduce(list(times.values())))
-
-
-def _mix(bits: Array) -> Array:
-    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return np.asarray(bits ^ (bits >> np.uint64(31)))

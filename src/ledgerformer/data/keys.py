@@ -1,14 +1,17 @@
 """Matching a table's keys to the examples' keys, across types and spellings."""
 
+import zlib
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ledgerformer.data.arrays import mixed
 from ledgerformer.data.source import Source
 from ledgerformer.data.spelling import as_names
 
 
-def _names(source: Source, values: pl.Series) -> pl.Series:
+def key_names(source: Source, values: pl.Series) -> pl.Series:
     if values.dtype.is_float():
         exact = 2**24 if values.dtype == pl.Float32 else 2**53
         if (values.abs() >= exact).any():
@@ -32,7 +35,7 @@ class Keys:
     def __init__(self, source: Source, values: pl.Series) -> None:
         self.source, self.column = source, values.name
         self.is_text = values.dtype == pl.String
-        names = _names(source, values)
+        names = key_names(source, values)
         distinct = names.drop_nulls().unique()
         self.names = distinct.to_frame("name").with_columns(loose=_loose(distinct)).sort("loose", "name")
         self.names = self.names.with_row_index("code")
@@ -41,6 +44,11 @@ class Keys:
 
     def __len__(self) -> int:
         return len(self.names)
+
+    def lots(self, seed: int) -> NDArray[np.float64]:
+        """For each example, a number in [0, 1) that its key has in any table and in any release."""
+        hashes = np.fromiter(map(zlib.crc32, self.names["loose"].cast(pl.Binary)), np.uint64, len(self))
+        return np.asarray((mixed(hashes + np.uint64(seed << 32)) >> np.uint64(11)) / 2**53)[self.codes]
 
     @staticmethod
     def _look_up(values: pl.Series, old: pl.Series, new: pl.Series) -> NDArray[np.int32]:
@@ -59,7 +67,7 @@ class Join:
 
     def codes(self, values: pl.Series) -> NDArray[np.int32]:
         distinct = values.drop_nulls().unique()
-        names = _names(self.source, distinct)
+        names = key_names(self.source, distinct)
         self.sample = self.sample or next(iter(names.drop_nulls().sort()), None)
         table = pl.DataFrame({"value": distinct, "theirs": names, "loose": _loose(names)})
         pairs = table.join(self.keys.names, on="loose")

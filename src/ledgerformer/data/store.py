@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
@@ -65,6 +66,11 @@ class Store:
             block=Block(*(kept[name] for name in Block._fields)),
             reach=_reach(lookback),
         )
+
+    @cached_property
+    def longest(self) -> int:
+        """The most rows of one key."""
+        return int(np.diff(self.offsets).max(initial=0))
 
     def instants(self, rows: Array, runs: Array) -> tuple[Array, Array]:
         """Group the rows that nothing puts in order. Returns each row's group, and each group's first."""

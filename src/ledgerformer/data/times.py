@@ -1,7 +1,7 @@
 """Times as microseconds since 1970 in UTC, whatever their type, unit, zone or spelling."""
 
 from dataclasses import dataclass
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
 import polars as pl
@@ -67,6 +67,12 @@ class Clock:
     def starts(self, source: Source, values: pl.Series) -> pl.Series:
         """For a cut-off: a date is the start of its day."""
         return self.read(source, values)[0].to_physical()
+
+    def moment(self, when: date | datetime) -> int:
+        """A cut-off from the task file."""
+        if isinstance(when, datetime) and when.tzinfo:
+            return (when - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(microseconds=1)
+        return int(self._localise(pl.Series([when]).cast(pl.Datetime("us"))).to_physical()[0])
 
     def ends(self, source: Source, values: pl.Series) -> pl.Series:
         """For a row: a date is the last instant of its day, so that it is seen from the next."""
@@ -161,6 +167,22 @@ def _local(times: NDArray[np.int64] | pl.Series, zone: str) -> pl.Series:
 def wall_clock(times: NDArray[np.int64], zone: str) -> NDArray[np.int64]:
     """What a clock in `zone` showed at these times, as microseconds since its 1970."""
     return times if zone == "UTC" else _local(times, zone).dt.replace_time_zone(None).to_physical().to_numpy()
+
+
+def weekday(wall: NDArray[np.int64]) -> NDArray[np.int64]:
+    """From 0 for Monday. 1970 began on a Thursday."""
+    return (wall // DAY + 3) % 7
+
+
+def day_of_month(wall: NDArray[np.int64]) -> NDArray[np.int64]:
+    """From 0."""
+    days = (wall // DAY).astype("datetime64[D]")
+    return np.asarray(days - days.astype("datetime64[M]"), np.int64)
+
+
+def month_of_year(wall: NDArray[np.int64]) -> NDArray[np.int64]:
+    """From 0."""
+    return wall.astype("datetime64[us]").astype("datetime64[M]").astype(np.int64) % 12
 
 
 def after(times: NDArray[np.int64], duration: str | None, zone: str) -> NDArray[np.int64]:

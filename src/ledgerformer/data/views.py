@@ -34,6 +34,7 @@ class _Limits(NamedTuple):
     until: Array
     keys: Array
     as_of: Array
+    since: Array
     reach: int
     cap: int
 
@@ -41,12 +42,16 @@ class _Limits(NamedTuple):
 class Plan:
     """Which run of a stream each example reads, and how much of it."""
 
-    def __init__(self, store: Store, keys: Array, as_of: Array, cap: int | None) -> None:
+    def __init__(
+        self, store: Store, keys: Array, as_of: Array, cap: int | None, since: Array | None = None
+    ) -> None:
+        """An example sees at most `cap` events, and none before its `since`."""
+        since = np.full(len(keys), -NEVER) if since is None else since
         self.store, self.keys, self.as_of, self.cap = store, keys, as_of, min(cap or NEVER, NEVER)
         self._limits = _Limits(
-            store.offsets, store.time, store.known, store.until, keys, as_of, store.reach, self.cap
+            store.offsets, store.time, store.known, store.until, keys, as_of, since, store.reach, self.cap
         )
-        scratch = np.empty(min(int(np.diff(store.offsets).max(initial=0)), self.cap), np.int64)
+        scratch = np.empty(min(store.longest, self.cap), np.int64)
         # For each example: the latest example of its run, how many of the run's events it sees,
         # and the times of the last that it sees and of the first that it does not.
         self.anchor, self.count, self.newest, self.following = _plan(
@@ -82,6 +87,17 @@ class Runs:
         rank[order] = np.arange(len(order))
         return cls((np.cumsum(fresh) - 1)[rank], rank, np.sum([plan.count for plan in plans], axis=0))
 
+    @classmethod
+    def empty(cls, keys: Array, as_of: Array) -> "Runs":
+        """For examples without streams."""
+        return cls(keys, np.argsort(np.lexsort((as_of, keys))), np.zeros_like(keys))
+
+    def growth(self, examples: Array) -> tuple[Array, Array, Array]:
+        """The examples in run order, the events that each adds to its run, and all that each sees."""
+        order, fresh = self.arrange(examples)
+        sizes = self.size[examples[order]]
+        return examples[order], np.where(fresh, sizes, np.diff(sizes, prepend=0)), sizes
+
     def arrange(self, examples: Array) -> tuple[Array, Array]:
         """The order that puts `examples` in run order, and where runs then begin."""
         order = np.argsort(self.rank[examples])
@@ -89,10 +105,8 @@ class Runs:
 
     def chunks(self, examples: Array, events: int, most: int) -> list[Array]:
         """Cut `examples` into groups of about `events` events, and at most `most` examples."""
-        order, fresh = self.arrange(examples)
-        examples = examples[order]
-        added = np.where(fresh, self.size[examples], np.diff(self.size[examples], prepend=0))
-        starts = np.append(np.flatnonzero(fresh), len(examples))
+        examples, added, _ = self.growth(examples)
+        starts = np.append(np.flatnonzero(np.diff(self.run[examples], prepend=-1)), len(examples))
         costs = (
             np.add.reduceat(added + events / most, starts[:-1]).astype(np.int64) if len(examples) else added
         )
@@ -112,7 +126,7 @@ def _seen(limits: _Limits, example: int, rows: Array) -> tuple[int, int]:
     for row in range(
         first + np.searchsorted(time[first : limits.offsets[key + 1]], as_of) - 1, first - 1, -1
     ):
-        if count == limits.cap or as_of - time[row] > limits.reach:
+        if count == limits.cap or as_of - time[row] > limits.reach or time[row] < limits.since[example]:
             return count, as_of - 1  # an earlier example may see further back
         if known[row] < as_of <= until[row]:
             rows[count] = row
@@ -141,6 +155,8 @@ def _plan(limits: _Limits, order: Array, rows: Array) -> Array:
                 unseen += 1
             newest = time[rows[unseen]] if unseen < total else -NEVER
             following = time[rows[unseen - 1]] if unseen else NEVER
+            if limits.since[example] != limits.since[head]:
+                break
             if latest[unseen] >= as_of[example] or newest == following:
                 break  # what this example sees has a hole in it, or ends inside a tie
             plan[0, example], plan[1, example] = head, total - unseen

@@ -68,7 +68,7 @@ def _table(tables: Tables, source: Source, rows: int, layout: Layout) -> dict[st
 
 def _split_notes(tables: Tables, outcomes: Outcomes) -> list[str]:
     as_of, customers, notes = tables.as_of, tables.customers.codes, []
-    if not tables.task.examples.horizon:
+    if not tables.task.decisions.horizon:
         notes.append(
             "No examples.horizon is given, so labels count as mature at once, and the split has no gap."
         )

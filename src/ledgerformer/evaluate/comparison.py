@@ -21,13 +21,14 @@ def comparison(tables: Tables, fitted: Fitted, references: dict[str, Array]) -> 
     label, weight, customers = outcomes.label[rows], outcomes.weight[rows], tables.customers.codes[rows]
     scores = fitted.scores(rows) | {name: score[rows] for name, score in references.items()}
     figures = compare(label, scores, weight, customers, "trees", task.train.seed)
-    judged = fitted.judged
+    judged, design = fitted.judged, predictor.networks.design
     challenger = "hybrid" if predictor.shipped == "trees" else predictor.shipped
     return {
         "verdict": _verdict(challenger, figures["lift"][challenger]["roc_auc"], bool(len(test))),
         "simulated": task.simulated,
         "shipped": predictor.shipped,
         "choice": _choice(fitted, task.model.fusion),
+        "network": {"encoder": design.backbone.encoder, "adapt": design.adapt, "fusion": task.model.fusion},
         "evaluated_on": "test" if len(test) else "validation",
         "rows": len(rows),
         "customers": len(np.unique(customers)),
@@ -37,7 +38,9 @@ def comparison(tables: Tables, fitted: Fitted, references: dict[str, Array]) -> 
             "on": "the valid rows"
             if len(outcomes.rows(VALID))
             else "held-out customers of the training rows",
+            "rows": len(judged),
             "folds": len(predictor.trees.boosters),
+            "networks": len(predictor.networks.weights),
             "roc_auc": {
                 arm: float(Ranking(outcomes.label[judged], score).metrics(outcomes.weight[judged])[0])
                 for arm, score in fitted.scores(judged).items()
@@ -58,8 +61,10 @@ def _verdict(arm: str, lift: dict[str, float], tested: bool) -> str:
 
 
 def _choice(fitted: Fitted, fusion: str) -> str:
-    if fusion == "none":
-        return "The network ships, as model.fusion is none."
+    if fusion == "late":
+        return "The hybrid ships, as model.fusion is late: it is the trees with the network's embedding."
+    if fusion != "stack":
+        return f"The network ships, as model.fusion is {fusion}."
     if fitted.predictor.shipped == "trees":
         return "The trees ship: on validation, the hybrid showed no gain over them."
     lead = f"{fitted.gain:.1f} standard errors"

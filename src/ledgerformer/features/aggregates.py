@@ -10,7 +10,7 @@ import numpy as np
 from ledgerformer.data.arrays import Array, on_disk
 from ledgerformer.data.dataset import Dataset
 from ledgerformer.data.fields import FIRST, LARGEST, Category, Number
-from ledgerformer.data.times import DAY, HOUR, wall_clock
+from ledgerformer.data.times import DAY, HOUR, wall_clock, weekday
 from ledgerformer.features.history import MAX_PAIRED, Column, History, choose_windows, levels_of, ratio
 
 CHUNK_EVENTS = 200_000
@@ -33,15 +33,8 @@ class Aggregates:
     @classmethod
     def learn(cls, data: Dataset, rows: Array) -> tuple["Aggregates", Array]:
         """Choose windows and columns on these examples. Also returns the matrix of all examples."""
-        windows = {}
-        for name, plan in data.plans.items():
-            runs = data.runs[name]
-            keys = np.unique(plan.keys[rows])
-            spread = rows[np.isin(plan.keys[rows], keys[:: -(-len(rows) // CHUNK_EXAMPLES)])]
-            sample = runs.chunks(spread, 10 * CHUNK_EVENTS, 2 * CHUNK_EXAMPLES)[0]
-            windows[name] = choose_windows(plan, plan.view(sample, runs.arrange(sample)[1]), sample)
         # With few cut-offs, their weekday would only tell the trees which one a row belongs to.
-        draft = cls(windows, len(np.unique(data.as_of[rows] // HOUR)) >= 100, [])
+        draft = cls(windows_of(data, rows), len(np.unique(data.as_of[rows] // HOUR)) >= 100, [])
         draft = replace(draft, features=[feature for _, feature, _ in draft._columns(data, rows[:1])])
         matrix = draft.compute(data, np.arange(len(data)))
         # Drop the columns that are constant, or that repeat another of the same fields.
@@ -71,7 +64,7 @@ class Aggregates:
             yield everywhere, Feature(column.name, list(column.fields), column.rising), column.values
         if self.calendar:
             wall = wall_clock(data.as_of[rows], data.schema.request.clocks["time"].zone)
-            for name, values in (("hour", wall % DAY // HOUR), ("weekday", (wall // DAY + 3) % 7)):
+            for name, values in (("hour", wall % DAY // HOUR), ("weekday", weekday(wall))):
                 yield everywhere, Feature(f"examples.({name})", [], False), values.astype(np.float64)
         for name, plan in data.plans.items():
             for chunk in data.runs[name].chunks(rows, CHUNK_EVENTS, CHUNK_EXAMPLES):
@@ -91,6 +84,18 @@ class Aggregates:
                             fields = [request, f"{name}.{field}"]
                             feature = Feature(f"{'/'.join(fields)}.{stat}", fields, False)
                             yield positions, feature, ratio(values, summary[stat])
+
+
+def windows_of(data: Dataset, rows: Array) -> dict[str, list[int]]:
+    """Each stream's windows in hours, chosen on a sample of these examples."""
+    windows = {}
+    for name, plan in data.plans.items():
+        runs = data.runs[name]
+        keys = np.unique(plan.keys[rows])
+        spread = rows[np.isin(plan.keys[rows], keys[:: -(-len(rows) // CHUNK_EXAMPLES)])]
+        sample = runs.chunks(spread, 10 * CHUNK_EVENTS, 2 * CHUNK_EXAMPLES)[0]
+        windows[name] = choose_windows(plan, plan.view(sample, runs.arrange(sample)[1]), sample)
+    return windows
 
 
 def _numbers(data: Dataset, rows: Array, table: str) -> dict[str, Array]:

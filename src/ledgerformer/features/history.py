@@ -10,7 +10,7 @@ import numpy as np
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.dataset import StreamSchema
 from ledgerformer.data.fields import FIRST, NULL, OTHER, Category, Field, Number
-from ledgerformer.data.times import DAY, HOUR, wall_clock
+from ledgerformer.data.times import DAY, HOUR, wall_clock, weekday
 from ledgerformer.data.views import Plan, View
 from ledgerformer.features.scans import STATS, code_counts, faded_sums, window_starts, window_stats
 
@@ -196,8 +196,7 @@ class History:
         yield from self._each("days.faded", (), faded[:, 0])
         yield from self._each("count.faded", (), faded[:, 1])
         yield from self._each("days", (), instants.stats(new_day)["sum"])
-        # A date is stored as its last instant; 1970 began on a Thursday.
-        for name, flags in (("weekend", (wall // DAY + 3) % 7 >= 5), ("night", wall % DAY < 6 * HOUR)):
+        for name, flags in (("weekend", weekday(wall) >= 5), ("night", wall % DAY < 6 * HOUR)):
             shares = instants.stats(flags)["mean"]
             yield Column(f"{name}_share.all", (), shares[-1])
 

@@ -1,9 +1,6 @@
-"""A model on disk: a versioned JSON manifest, safetensors, and XGBoost's own format. Nothing is pickled."""
+"""Models and bases on disk: JSON, safetensors, and XGBoost's own format."""
 
-import hashlib
-import json
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,127 +9,102 @@ import xgboost as xgb
 from pydantic import TypeAdapter
 
 from ledgerformer.data.dataset import Schema
-from ledgerformer.errors import InputError
 from ledgerformer.features.aggregates import Aggregates
-from ledgerformer.files import require_free, staged
-from ledgerformer.model.predictor import Networks, Predictor
-from ledgerformer.model.stack import Arm, Blend
+from ledgerformer.model.base import Base
+from ledgerformer.model.manifest import Format
+from ledgerformer.model.predictor import Networks, Predictor, Taught
+from ledgerformer.model.stack import Blend
 from ledgerformer.model.trees import Trees
-from ledgerformer.nn.batch import Shape
+from ledgerformer.nn.design import Design
 
-FORMAT, VERSION = "ledgerformer-model", 1
-MANIFEST = "model.json"
-
-
-@dataclass(frozen=True)
-class _Parts:
-    """What the manifest holds of a predictor."""
-
-    shipped: Arm
-    blends: dict[Arm, Blend]
-    shape: Shape
-    hidden: list[str]
-    schema: Schema
-    aggregates: Aggregates
-    columns: list[list[int]]
+MODEL, BASE = Format("model", 1, "train"), Format("base", 1, "pretrain")
+BACKBONE = "backbone.safetensors"
 
 
-def save(folder: Path, predictor: Predictor, record: dict[str, Any], pages: Mapping[str, str]) -> None:
-    """Write the model with its `record`. `pages` are files for people, which loading does not need."""
-    trees, networks = predictor.trees, predictor.networks
-    files = {f"trees-{at}.ubj": bytes(booster.save_raw("ubj")) for at, booster in enumerate(trees.boosters)}
-    files |= {f"network-{at}.safetensors": safetensors.numpy.save(w) for at, w in enumerate(networks.weights)}
-    parts = _Parts(
-        predictor.shipped,
-        predictor.blends,
-        networks.shape,
-        networks.hidden,
-        predictor.schema,
-        trees.aggregates,
-        trees.columns,
-    )
-    manifest = {
-        "format": FORMAT,
-        "version": VERSION,
-        "files": {name: _digest(content) for name, content in files.items()},
-        "pages": list(pages),
-        "record": record,
-        "predictor": TypeAdapter(_Parts).dump_python(parts),
+def _plain(value: Any) -> Any:
+    return value and TypeAdapter(type(value)).dump_python(value)
+
+
+def _typed(kind: type, value: Any) -> Any:
+    return value and TypeAdapter(kind).validate_python(value)
+
+
+def save_model(
+    folder: Path, predictor: Predictor, record: dict[str, Any], pages: Mapping[str, bytes]
+) -> None:
+    networks = predictor.networks
+    forests = {name: trees for name, trees in (("trees", predictor.trees), ("late", predictor.late)) if trees}
+    files = {
+        f"{name}-{at}.ubj": bytes(booster.save_raw("ubj"))
+        for name, trees in forests.items()
+        for at, booster in enumerate(trees.boosters)
     }
-    files[MANIFEST] = json.dumps(manifest | {"checksum": _checksum(manifest)}, indent=1).encode()
-    with staged(folder) as draft:
-        draft.mkdir()
-        for name, content in (files | {name: text.encode() for name, text in pages.items()}).items():
-            (draft / name).write_bytes(content)
-        require_replaceable(folder)
+    for at, weights in enumerate(networks.weights):
+        files[_weights_file(networks.design, at)] = safetensors.numpy.save(weights)
+    if networks.frozen:
+        files[BACKBONE] = safetensors.numpy.save(networks.frozen)
+    content = {
+        "record": record,
+        "shipped": predictor.shipped,
+        "blends": {arm: _plain(blend) for arm, blend in predictor.blends.items()},
+        "schema": _plain(predictor.schema),
+        "networks": {
+            "count": len(networks.weights),
+            "design": _plain(networks.design),
+            "hidden": networks.hidden,
+            "table": _plain(networks.table),
+        },
+        "taught": _plain(predictor.taught),
+        **{
+            name: {"aggregates": _plain(own.aggregates), "columns": own.columns}
+            for name, own in forests.items()
+        },
+    }
+    MODEL.write(folder, content, files, pages)
 
 
-def require_replaceable(folder: Path) -> None:
-    """Refuse a target that holds anything but an earlier model."""
-    try:
-        manifest = _manifest(folder)
-        ours = [MANIFEST, *manifest["files"], *manifest["pages"]]
-    except InputError:
-        ours = []
-    require_free(folder, [folder / name for name in ours])
+def load_model(folder: Path) -> tuple[Predictor, dict[str, Any]]:
+    content, files = MODEL.read(folder)
 
+    def forest(name: str) -> Trees:
+        columns = content[name]["columns"]
+        boosters = [
+            xgb.Booster(model_file=bytearray(files[f"{name}-{at}.ubj"])) for at in range(len(columns))
+        ]
+        return Trees(_typed(Aggregates, content[name]["aggregates"]), columns, boosters)
 
-def load(folder: Path) -> tuple[Predictor, dict[str, Any]]:
-    manifest = _manifest(folder)
-
-    def read(name: str) -> bytes:
-        content = _read(folder / name)
-        if _digest(content) != manifest["files"].get(name):
-            raise _damaged(folder / name, "its checksum is wrong")
-        return content
-
-    parts = TypeAdapter(_Parts).validate_python(manifest["predictor"])
-    folds = range(len(parts.columns))
-    boosters = [xgb.Booster(model_file=bytearray(read(f"trees-{at}.ubj"))) for at in folds]
-    weights = [safetensors.numpy.load(read(f"network-{at}.safetensors")) for at in folds]
-    trees, networks = (
-        Trees(parts.aggregates, parts.columns, boosters),
-        Networks(parts.shape, parts.hidden, weights),
+    own = content["networks"]
+    design = _typed(Design, own["design"])
+    networks = Networks(
+        design,
+        own["hidden"],
+        _typed(Aggregates, own["table"]),
+        safetensors.numpy.load(files[BACKBONE]) if BACKBONE in files else {},
+        [safetensors.numpy.load(files[_weights_file(design, at)]) for at in range(own["count"])],
     )
-    return Predictor(parts.schema, trees, networks, parts.blends, parts.shipped), manifest["record"]
+    predictor = Predictor(
+        schema=_typed(Schema, content["schema"]),
+        trees=forest("trees"),
+        networks=networks,
+        late=forest("late") if "late" in content else None,
+        blends={arm: _typed(Blend, blend) for arm, blend in content["blends"].items()},
+        shipped=content["shipped"],
+        taught=_typed(Taught, content["taught"]),
+    )
+    return predictor, content["record"]
 
 
-def _manifest(folder: Path) -> dict[str, Any]:
-    path = folder / MANIFEST
-    if not path.exists():
-        raise InputError(f"{folder}: not a model folder, as it has no {MANIFEST}. `train --out` writes one.")
-    content = _read(path)
-    try:
-        manifest = json.loads(content)
-    except (ValueError, RecursionError):
-        raise _damaged(path, "it is not JSON") from None
-    if not isinstance(manifest, dict) or manifest.get("format") != FORMAT:
-        raise _damaged(path, "it is not a Ledgerformer manifest")
-    if manifest.get("version") != VERSION:
-        raise InputError(
-            f"{path}: format version {manifest.get('version')}, and this release reads {VERSION}. "
-            "Upgrade Ledgerformer."
-        )
-    if manifest.pop("checksum", None) != _checksum(manifest):
-        raise _damaged(path, "its checksum is wrong")
-    return manifest
+def _weights_file(design: Design, fold: int) -> str:
+    return f"{'network' if design.adapt == 'full' else 'adapter'}-{fold}.safetensors"
 
 
-def _read(path: Path) -> bytes:
-    try:
-        return path.read_bytes()
-    except OSError as error:
-        raise _damaged(path, f"it cannot be read ({error.strerror})") from None
+def save_base(folder: Path, base: Base, record: dict[str, Any], pages: Mapping[str, bytes]) -> None:
+    content = {"record": record, "base": TypeAdapter(Base).dump_python(base, exclude={"weights"})}
+    BASE.write(folder, content, {BACKBONE: safetensors.numpy.save(base.weights)}, pages)
 
 
-def _damaged(path: Path, cause: str) -> InputError:
-    return InputError(f"{path}: the model folder is damaged: {cause}. Copy the folder again, or retrain.")
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
-
-
-def _checksum(manifest: dict[str, Any]) -> str:
-    """Of the content, so that line endings and indentation do not matter. The order of keys does."""
-    return _digest(json.dumps(manifest).encode())
+def load_base(folder: Path) -> tuple[Base, dict[str, Any]]:
+    content, files = BASE.read(folder)
+    return _typed(Base, content["base"] | {"weights": safetensors.numpy.load(files[BACKBONE])}), content[
+        "record"
+    ]

@@ -12,6 +12,12 @@ from ledgerformer.data.arrays import Array
 from ledgerformer.data.decisions import Outcomes
 
 FEW_ROWS, MANY_ROWS = 2_000, 2_000_000
+HELD_SHARE, HELD_CUSTOMERS = 0.25, 50_000
+
+
+def held_share(customers: int) -> float:
+    """The share of customers in a single hold-out."""
+    return min(HELD_SHARE, HELD_CUSTOMERS / customers)
 
 
 @dataclass(frozen=True)
@@ -20,7 +26,7 @@ class Folds:
     rows: Array  # the training examples
     label: Array  # [examples], like the three below
     weight: Array  # with mean 1 over `rows`
-    fold: Array  # -1 for a customer without training rows
+    fold: Array  # -1 for a customer without training rows; from `count` on, for one that is never held out
     half: Array  # each fold's customers, cut in two again
     seed: int
 

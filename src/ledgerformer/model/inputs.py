@@ -12,6 +12,7 @@ from ledgerformer.data.source import fold
 from ledgerformer.data.store import fingerprint
 from ledgerformer.errors import InputError, suggest
 from ledgerformer.features.aggregates import Aggregates
+from ledgerformer.model.base import Base
 from ledgerformer.progress import Progress, silent
 
 
@@ -23,10 +24,18 @@ class Inputs:
     rows: Array  # the examples that were learnt from, in an order that no file can change
     monotone: dict[str, int]  # by table.column
 
+    @property
+    def free_columns(self) -> list[int]:
+        """Those that read no monotone field."""
+        features = self.aggregates.features
+        return [at for at, feature in enumerate(features) if self.monotone.keys().isdisjoint(feature.fields)]
+
     @classmethod
-    def learn(cls, tables: Tables, rows: Array, progress: Progress = silent) -> "Inputs":
+    def learn(
+        cls, tables: Tables, rows: Array, progress: Progress = silent, base: Base | None = None
+    ) -> "Inputs":
         progress("Reading", 0.0)
-        schema = tables.learn(rows)
+        schema = base.lend(tables.learn(rows)) if base else tables.learn(rows)
         monotone = _resolve(tables.task.model.monotone, schema)
         progress("Reading", 0.2)
         data = tables.encode(schema)

@@ -1,168 +1,173 @@
-"""The folds' networks: their size, their training, and their scores."""
+"""Training each fold's network on the labels."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import count
 from typing import Any
 
 import numpy as np
-import torch
-from torch import nn
 
 from ledgerformer.data.arrays import Array
-from ledgerformer.data.dataset import Dataset
-from ledgerformer.model.batches import Batches, timelines
-from ledgerformer.model.folds import Folds, threads
+from ledgerformer.model.base import Base
+from ledgerformer.model.batches.batcher import Batcher
+from ledgerformer.model.folds import Folds
+from ledgerformer.model.inference import Feeder, arrays, load, predict, seeded, torch_threads
 from ledgerformer.model.inputs import Inputs
+from ledgerformer.model.journal import Journal
 from ledgerformer.model.predictor import Networks
 from ledgerformer.model.stopping import Watch
-from ledgerformer.model.tokens import Tokens
-from ledgerformer.nn.batch import Shape
-from ledgerformer.nn.timeline import Network
+from ledgerformer.model.trees import best_columns
+from ledgerformer.nn.design import Design
+from ledgerformer.nn.network import Network, encoder_of
+from ledgerformer.nn.tabular import QUANTILES
 from ledgerformer.progress import Progress, shared
-from ledgerformer.spec import Task
-from ledgerformer.training.loop import Recipe, fit, pick_device, to_device
+from ledgerformer.spec import TrainOptions
+from ledgerformer.training.loop import Diverged, Recipe, State, default_rate, fit, pick_device
 from ledgerformer.training.objectives import Supervised
 
-SIZES = {"tiny": (32, 2), "S": (64, 3), "M": (128, 4)}  # width and layers
 STEPS_PER_EPOCH = 40  # unless that would make batches smaller or larger than these limits
-BATCH_EXAMPLES, BATCH_EVENTS = (16, 2_048), 50_000
-MAX_EPOCHS = 40
-RATE = 3e-3
-
-_INITIALISING = threading.Lock()  # torch draws first weights from one global generator
+BATCH_EXAMPLES = 16, 2_048
+MAX_EPOCHS, SHORTEST_SPAN, LONGEST_SPAN = 40, 30, 500
+SAMPLE_ROWS = 50_000
 
 
-def network_margins(trained: Networks, data: Dataset, rows: Array, device: str) -> Array:
-    """[folds, rows] log-odds, in fp32, so that batching cannot move a decision."""
-    place = pick_device(device)
-    networks = [_new(trained.shape, 0) for _ in trained.weights]
-    for network, weights in zip(networks, trained.weights, strict=True):
-        network.load_state_dict({name: torch.tensor(values) for name, values in weights.items()})
-        network.to(place)
-    batches, out = Batches(data, trained.hidden), np.empty((len(networks), len(data)), np.float32)
+@dataclass(frozen=True)
+class Lesson:
+    """Everything that the folds' networks learn from."""
 
-    def score(chunk: Array) -> None:
-        out[:, chunk] = _predict(networks, batches.build(chunk))
-
-    chunks = batches.chunks(rows)
-    with _torch_threads(len(chunks)) as each:
-        each(score, chunks)
-    return out[:, rows].astype(np.float64)
+    inputs: Inputs
+    folds: Folds
+    design: Design
+    base: Base | None
+    options: TrainOptions
+    journal: Journal
+    name: str = "network"  # in the journal
 
 
-def fit_networks(inputs: Inputs, folds: Folds, task: Task, progress: Progress) -> tuple[Networks, Array]:
-    """The networks, and each training example's out-of-fold log-odds."""
+def fit_networks(lesson: Lesson, progress: Progress) -> tuple[Networks, Array]:
+    """The networks, and the out-of-fold log-odds of the rows that some fold held out."""
     progress("Network", 0.0)
+    inputs, folds, design, base = lesson.inputs, lesson.folds, lesson.design, lesson.base
+    columns = [
+        best_columns(inputs, folds, fold, design.columns) for fold in range(folds.count) if design.columns
+    ]
+    used = sorted({column for own in columns for column in own})
     # A network cannot promise to be monotone in a field, so it goes without, and the trees read it.
     hidden = sorted(inputs.monotone)
-    batches, shape = Batches(inputs.data, hidden), choose_shape(inputs, task.model.size)
-    device, reports = pick_device(task.train.device), shared(progress, "Network", folds.count)
-    out_of_fold, halt = np.full(len(inputs.data), np.nan), threading.Event()
+    feeder = Feeder(
+        inputs.data, design, hidden, np.ascontiguousarray(inputs.matrix[:, used]) if used else None
+    )
+    if base and design.adapt == "probe":
+        encoder = seeded(lambda: encoder_of(base.shape), 0)
+        load(encoder, base.weights)
+        feeder.freeze(encoder.to(pick_device(lesson.options.device)), folds.rows)
+    reports, halt = shared(progress, "Network", folds.count), threading.Event()
+    out_of_fold = np.full(len(inputs.data), np.nan)
 
     def train(fold: int) -> dict[str, Array]:
-        rows, held = folds.fitted(fold), batches.chunks(folds.held(fold))
-        seed, rate = folds.seed * 100 + fold, folds.base_rate(rows)
-        network = _new(shape, seed, np.log(rate / (1 - rate))).to(device)
-        steps = steps_per_epoch(batches, rows)
-        recipe = choose_recipe(shape, steps, task.train.epochs, seed)
-        watch = Watch(folds, np.concatenate(held), rate, recipe.check_every, recipe.steps)
-        built = [batches.build(chunk) for chunk in held] if len(held) <= 20 else []
-        best: dict[str, Array] = {}
-
-        def check(average: nn.Module, step: int) -> bool:
-            margins = [_predict([average], batch)[0] for batch in built or map(batches.build, held)]
-            if watch.improves(step, np.concatenate(margins)):
-                best.update(
-                    {name: value.cpu().numpy().copy() for name, value in average.state_dict().items()}
-                )
-            reports[fold](step / watch.last_step)
-            return step < watch.last_step
-
-        def feed() -> Iterator[Any]:
-            rng = np.random.default_rng(seed)
-            while True:
-                for chunk in batches.shuffled(rows, steps, rng):
-                    if halt.is_set():
-                        return
-                    # Weights are scaled by the mean batch, so that a row counts the same in any batch.
-                    weight = folds.weight[chunk] * steps / len(rows)
-                    yield (
-                        batches.build(chunk),
-                        folds.label[chunk].astype(np.float32),
-                        weight.astype(np.float32),
-                    )
-
-        fit(network, Supervised(), feed(), recipe, check)
+        network = _untrained(lesson, feeder, fold, np.searchsorted(used, columns[fold]) if used else None)
+        watch = _train(lesson, feeder, fold, network, reports[fold], halt)
         out_of_fold[watch.rows] = watch.margins
         reports[fold](1.0)
-        return best
+        return watch.weights
 
-    with _torch_threads(folds.count) as each:
+    with torch_threads(folds.count) as each:
         try:
-            return Networks(shape, hidden, each(train, range(folds.count))), out_of_fold
+            weights = each(train, range(folds.count))
+        except Diverged as error:
+            raise lesson.journal.diverged(error, "train.rate") from None
         finally:
             halt.set()  # after an error or an interrupt, the other folds stop too
-
-
-def choose_shape(inputs: Inputs, size: str) -> Shape:
-    schema, rows = inputs.data.schema, len(inputs.rows)
-    width, layers = SIZES[size if size != "auto" else "tiny" if rows < 1e6 else "S" if rows < 2e7 else "M"]
-    scales = []
-    for names in timelines(schema):
-        days = [hours / 24 for name in names for hours in inputs.aggregates.windows[name]]
-        scales.append(np.geomspace(min(days), max(2 * max(days), 8 * min(days)), 4).tolist())
-    tokens = Tokens(schema)
-    return Shape(
-        tokens=tokens.count,
-        blank=tokens.blank,
-        ordered=tokens.ordered,
-        scales=scales,
-        width=width,
-        layers=layers,
+    table = (
+        replace(inputs.aggregates, features=[inputs.aggregates.features[at] for at in used]) if used else None
     )
+    return Networks(
+        design, hidden, table, base.weights if base and design.adapt != "full" else {}, weights
+    ), out_of_fold
 
 
-def steps_per_epoch(batches: Batches, rows: Array) -> int:
-    fewest = max(len(rows) / BATCH_EXAMPLES[1], batches.events(rows) / BATCH_EVENTS)
-    return int(max(min(STEPS_PER_EPOCH, len(rows) / BATCH_EXAMPLES[0]), fewest, 1))
+def _untrained(lesson: Lesson, feeder: Feeder, fold: int, columns: Array | None) -> Network:
+    rows = lesson.folds.fitted(fold)
+    rate, sample = lesson.folds.base_rate(rows), rows[:: -(-len(rows) // SAMPLE_ROWS)]
+    network = seeded(
+        lambda: Network(lesson.design, np.log(rate / (1 - rate))), lesson.folds.seed * 100 + fold
+    )
+    if lesson.base and network.backbone:
+        load(network.backbone, lesson.base.weights, strict=False)  # a base has no adapters
+    if feeder.vectors is not None:
+        spread = feeder.vectors[sample].std(0)
+        load(
+            network,
+            {"centre": feeder.vectors[sample].mean(0), "spread": spread + 0.01 * spread.mean() + 1e-6},
+            False,
+        )
+    if network.tabular and feeder.table is not None and columns is not None:
+        ordered = np.sort(feeder.table[sample][:, columns], axis=0)  # NaN sorts last
+        places = np.linspace(0.01, 0.99, QUANTILES)[:, None] * (ordered == ordered).sum(0)
+        quantiles = np.nan_to_num(np.take_along_axis(ordered, places.astype(np.int64), 0))
+        load(network.tabular, {"chosen": columns, "quantiles": np.ascontiguousarray(quantiles.T)}, False)
+    return network.to(pick_device(lesson.options.device))
 
 
-def choose_recipe(shape: Shape, steps: int, epochs: int | None, seed: int) -> Recipe:
-    span = max(steps, 30)
-    return Recipe(
-        steps=steps * (epochs or MAX_EPOCHS),
-        check_every=span // 2,
-        rate=RATE * (SIZES["tiny"][0] / shape.width) ** 0.5,
+def _train(
+    lesson: Lesson,
+    feeder: Feeder,
+    fold: int,
+    network: Network,
+    report: Callable[[float], None],
+    halt: threading.Event,
+) -> Watch:
+    folds, name = lesson.folds, f"{lesson.name}-{fold}"
+    rows, held = folds.fitted(fold), feeder.lead.chunks(folds.held(fold))
+    steps = steps_per_epoch(feeder.lead, rows)
+    span = min(max(steps, SHORTEST_SPAN), LONGEST_SPAN)
+    recipe = Recipe(
+        steps=steps * (lesson.options.epochs or MAX_EPOCHS),
+        check_every=max(steps, span) // 2,
+        rate=lesson.options.rate or default_rate(lesson.design.backbone.width),
         decay=0.2,
-        averaging=min(span, 500),
-        seed=seed,
+        averaging=span,
+        seed=folds.seed * 100 + fold,
     )
+    watch = Watch(folds, np.concatenate(held), folds.base_rate(rows), recipe.check_every, recipe.steps)
+    built = [feeder.build(chunk) for chunk in held] if len(held) <= 20 else []
+    frozen = {key for key, weight in network.named_parameters() if not weight.requires_grad}
+
+    def check(average: Supervised, step: int, loss: float, state: Callable[[], State]) -> bool:
+        margins = np.concatenate(
+            [predict([average.network], batch)[0] for batch in built or map(feeder.build, held)]
+        )
+        if not np.isfinite(margins).all():
+            raise Diverged(f"The loss turned NaN by step {step}.")
+        if watch.improves(step, margins):
+            watch.weights = arrays({k: v for k, v in average.network.state_dict().items() if k not in frozen})
+        figures = {
+            "step": step,
+            "loss": loss,
+            "held_out_loss": float(folds.losses(watch.rows, margins).mean()),
+        }
+        lesson.journal.keep(name, figures, state() | watch.state() if lesson.journal.folder else None)
+        report(step / watch.last_step)
+        return step < watch.last_step
+
+    def feed(done: int) -> Iterator[Any]:
+        for epoch in count(done // steps):
+            chunks = feeder.lead.shuffled(rows, steps, np.random.default_rng([recipe.seed, epoch]))
+            for chunk in chunks[max(done - epoch * steps, 0) :]:
+                if halt.is_set():
+                    return
+                # Weights are scaled by the mean batch, so that a row counts the same in any batch.
+                weight = folds.weight[chunk] * steps / len(rows)
+                yield feeder.build(chunk), folds.label[chunk].astype(np.float32), weight.astype(np.float32)
+
+    if resume := lesson.journal.restore(name):
+        watch.restore(resume)
+    if not resume or resume["step"][0] < watch.last_step:
+        fit(Supervised(network), feed, recipe, check, resume)
+    return watch
 
 
-def _new(shape: Shape, seed: int, prior: float = 0.0) -> Network:
-    with _INITIALISING, torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
-        return Network(shape, prior)
-
-
-def _predict(networks: Sequence[nn.Module], batch: Any) -> Array:
-    with torch.inference_mode():
-        batch = to_device(batch, next(networks[0].parameters()).device)
-        return torch.stack([network(batch) for network in networks]).cpu().numpy()
-
-
-@contextmanager
-def _torch_threads(jobs: int) -> Iterator[Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]]:
-    """A parallel map whose threads share the cores out, and leave the caller's torch settings alone."""
-
-    def prepare(cores: int) -> None:
-        torch.set_num_threads(cores)
-        torch.set_flush_denormal(True)  # faded sums reach denormals, which are many times slower
-
-    before = torch.get_num_threads()
-    try:
-        with threads(jobs, prepare) as (pool, _):
-            yield lambda function, items: list(pool.map(function, items))
-    finally:
-        torch.set_num_threads(before)
+def steps_per_epoch(batcher: Batcher, rows: Array) -> int:
+    fewest = max(len(rows) / BATCH_EXAMPLES[1], batcher.cost(rows) / batcher.step_budget)
+    return int(min(max(min(STEPS_PER_EPOCH, len(rows) / BATCH_EXAMPLES[0]), fewest, 1), len(rows)))

@@ -1,23 +1,68 @@
 """Everything that turns tokenised tables into scores."""
 
+import base64
+import hashlib
+import zlib
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from ledgerformer.data.arrays import Array
-from ledgerformer.data.dataset import Dataset, Schema
-from ledgerformer.model.stack import Arm, Blend
+from ledgerformer.data.dataset import Dataset, Schema, Tables
+from ledgerformer.features.aggregates import Aggregates, Feature
+from ledgerformer.model.stack import LATE, NETWORK, TREES, Arm, Blend
 from ledgerformer.model.trees import Trees
-from ledgerformer.nn.batch import Shape
+from ledgerformer.nn.design import Design
 
 
 @dataclass(frozen=True)
 class Networks:
     """One network for each fold. The score is the mean of their log-odds."""
 
-    shape: Shape
+    design: Design
     hidden: list[str]  # the fields that they do not read
+    table: Aggregates | None  # what joint fusion reads
+    frozen: dict[str, Array]  # the base's weights, which all share
     weights: list[dict[str, Array]]
+
+
+@dataclass(frozen=True)
+class Taught:
+    """The examples whose labels the first network learnt from, recorded without naming a customer."""
+
+    digest: str  # of the training task's keys and cut-offs
+    marks: str  # a bit for each distinct pair of them, in their sorted order
+    latest: int  # the last of the marked cut-offs
+
+    @classmethod
+    def of(cls, tables: Tables, rows: Array) -> Self:
+        digest, pair = _pairs(tables)
+        bits = np.packbits(np.bincount(pair[rows], minlength=pair.max() + 1) > 0)
+        return cls(
+            digest, base64.b64encode(zlib.compress(bits.tobytes())).decode(), int(tables.as_of[rows].max())
+        )
+
+    def among(self, tables: Tables) -> Array:
+        """Exact for the training task's examples. Of others, it marks each that is early enough."""
+        digest, pair = _pairs(tables)
+        if digest != self.digest:
+            return np.asarray(tables.as_of <= self.latest)
+        bits = np.frombuffer(zlib.decompress(base64.b64decode(self.marks)), np.uint8)
+        return np.unpackbits(bits)[pair].astype(bool)
+
+
+def _pairs(tables: Tables) -> tuple[str, Array]:
+    codes, order = tables.customers.codes, np.lexsort((tables.as_of, tables.customers.codes))
+    new = (np.diff(codes[order], prepend=-1) != 0) | (np.diff(tables.as_of[order], prepend=0) != 0)
+    digest = hashlib.sha256("\n".join(tables.customers.names["loose"]).encode())
+    digest.update(np.stack([codes[order][new], tables.as_of[order][new]]).astype("<i8").tobytes())
+    return digest.hexdigest(), (np.cumsum(new) - 1)[np.argsort(order)]
+
+
+def embedding_features(size: int) -> list[Feature]:
+    """The columns that late fusion adds to the aggregates. Every aggregate's name has a dot."""
+    return [Feature(f"embedding[{at}]", [], False) for at in range(size)]
 
 
 @dataclass(frozen=True)
@@ -25,15 +70,30 @@ class Predictor:
     schema: Schema
     trees: Trees
     networks: Networks
+    late: Trees | None  # on the aggregates and the network's embedding
     blends: dict[Arm, Blend]
     shipped: Arm
+    taught: Taught
 
     def scores(self, data: Dataset, arm: Arm, device: str) -> Array:
-        rows, margins, blend = np.arange(len(data)), np.zeros((2, len(data))), self.blends[arm]
+        rows, margins, blend = np.arange(len(data)), np.zeros((3, len(data))), self.blends[arm]
         if blend.trees and len(data):
-            margins[0] = self.trees.margins(self.trees.aggregates.compute(data, rows))
-        if blend.network and len(data):
-            from ledgerformer.model.networks import network_margins  # the trees alone do not wait for torch
+            margins[TREES] = self.trees.margins(self.trees.aggregates.compute(data, rows))
+        if (blend.network or blend.late) and len(data):
+            from ledgerformer.model import inference  # the trees alone do not wait for torch
 
-            margins[1] = network_margins(self.networks, data, rows, device).mean(0)
+            if self.late and blend.late:
+                vectors = inference.vectors(self.networks, data, rows, device)
+                margins[LATE] = late_margins(self.late, data, rows, vectors)
+            else:
+                margins[NETWORK] = inference.margins(self.networks, data, rows, device).mean(0)
         return blend.scores(margins)
+
+
+def late_margins(trees: Trees, data: Dataset, rows: Array, vectors: Array) -> Array:
+    matrix = trees.aggregates.compute(data, rows)
+    places = {feature.name: at for at, feature in enumerate(embedding_features(vectors.shape[1]))}
+    for at, feature in enumerate(trees.aggregates.features):
+        if feature.name in places:
+            matrix[:, at] = vectors[:, places[feature.name]]
+    return trees.margins(matrix)

@@ -1,4 +1,4 @@
-"""The three arms as calibrated blends of two log-odds, and the choice among them."""
+"""The three arms as calibrated blends of log-odds, and the choice among them."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -9,14 +9,16 @@ from ledgerformer.data.arrays import Array
 from ledgerformer.model.folds import log_loss
 
 Arm = Literal["trees", "network", "hybrid"]
-# Each arm's weights on the trees and the network, before validation has a say.
-ARMS: dict[Arm, tuple[float, float]] = {"trees": (1.0, 0.0), "network": (0.0, 1.0), "hybrid": (0.5, 0.5)}
+TREES, NETWORK, LATE = range(3)
+# Each arm's weights on those three log-odds, before validation has a say.
+ARMS: dict[Arm, list[float]] = {"trees": [1, 0, 0], "network": [0, 1, 0], "hybrid": [0.5, 0.5, 0]}
+LATE_ARMS: dict[Arm, list[float]] = {**ARMS, "hybrid": [0, 0, 1]}
 PULL = 2.0  # towards those weights. It matters only where validation rows are few, or are separable
 SURE = 1.0  # standard errors by which the hybrid's log loss must beat the trees'
 
 
 def expit(margins: Array) -> Array:
-    return np.asarray(np.exp(-np.logaddexp(0, -margins)))
+    return np.asarray(1 / (1 + np.exp(-np.clip(margins, -700, 700))))
 
 
 @dataclass(frozen=True)
@@ -25,15 +27,16 @@ class Blend:
 
     trees: float
     network: float
+    late: float
     intercept: float
 
     @classmethod
-    def fit(cls, arm: Arm, margins: Array, label: Array, weight: Array) -> "Blend":
-        """A logistic regression on `margins` [2, rows], which must be out of sample."""
+    def fit(cls, parts: list[float], margins: Array, label: Array, weight: Array) -> "Blend":
+        """A logistic regression on `margins` [3, rows], which must be out of sample."""
         from scipy.optimize import minimize  # slow to import, and scoring does not need it
 
-        start, weight = np.array([*ARMS[arm], 0.0]), weight / weight.sum()
-        design, pull = np.vstack([margins, np.ones(len(label))]), PULL / len(label)
+        start, weight = np.array([*parts, 0.0]), weight / weight.sum()
+        design, pull = np.vstack([np.nan_to_num(margins), np.ones(len(label))]), PULL / len(label)
 
         def loss(blend: Array) -> tuple[float, Array]:
             odds, away = blend @ design, blend - start
@@ -41,12 +44,13 @@ class Blend:
             return value, design @ (weight * (expit(odds) - label)) + pull * away
 
         # An arm keeps a trace of each part, and with it that part's ranking.
-        bounds = [*((1e-3, None) if part else (0, 0) for part in ARMS[arm]), (None, None)]
+        bounds = [*((1e-3, None) if part else (0, 0) for part in parts), (None, None)]
         found = minimize(loss, start, jac=True, bounds=bounds, method="L-BFGS-B", tol=1e-12)
         return cls(*found.x.tolist())
 
     def margins(self, parts: Array) -> Array:
-        return np.asarray(self.trees * parts[0] + self.network * parts[1] + self.intercept)
+        weights = (self.trees, self.network, self.late)
+        return np.asarray(sum(w * part for w, part in zip(weights, parts, strict=True) if w) + self.intercept)
 
     def scores(self, parts: Array) -> Array:
         return expit(self.margins(parts))

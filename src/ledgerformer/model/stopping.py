@@ -7,6 +7,7 @@ from ledgerformer.model.folds import Folds
 
 PATIENCE = 4  # checks without a gain, or half as long again as it took to get the best
 SEARCH = 30  # checks to go on for while the network is no better than the base rate
+MEMORISING = 1.3  # a loss this many times the base rate's ends that search
 
 
 class Watch:
@@ -22,6 +23,19 @@ class Watch:
         self.margins = np.full(len(rows), np.log(base_rate / (1 - base_rate)))
         self.uninformed = self.judges @ folds.losses(rows, self.margins)
         self.best, self.deadline = np.full(3, np.inf), np.full(3, steps)
+        self.weights: dict[str, Array] = {}  # of the best network so far
+
+    def state(self) -> dict[str, Array]:
+        weights = {f"best.{name}": values for name, values in self.weights.items()}
+        return weights | {"margins": self.margins, "losses": self.best, "deadline": self.deadline}
+
+    def restore(self, state: dict[str, Array]) -> None:
+        self.weights = {
+            name.removeprefix("best."): own for name, own in state.items() if name.startswith("best.")
+        }
+        self.margins, self.best, self.deadline = (
+            state[name].copy() for name in ("margins", "losses", "deadline")
+        )
 
     @property
     def last_step(self) -> int:
@@ -41,4 +55,5 @@ class Watch:
             self.best[judge] = losses[judge]
             if judge < 2:
                 self.margins[~self.judges[judge]] = margins[~self.judges[judge]]
+        self.deadline[(losses > MEMORISING * self.uninformed) & (self.deadline > step)] = step
         return bool(better[2])

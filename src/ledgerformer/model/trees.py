@@ -47,7 +47,12 @@ def fit_trees(inputs: Inputs, folds: Folds, progress: Progress) -> tuple[Trees, 
     progress("Trees", 0.0)
     best, best_rounds, out_of_fold = np.inf, 0, np.full(len(inputs.data), np.nan)
     with threads(folds.count) as (pool, cores):
-        growers = list(pool.map(lambda fold: _Grower(inputs, folds, fold, cores), range(folds.count)))
+        growers = list(
+            pool.map(
+                lambda fold: _Grower(inputs, folds, fold, cores, _directions(inputs), KEPT_COLUMNS),
+                range(folds.count),
+            )
+        )
         held = np.concatenate([grower.held for grower in growers])
         for rounds in range(STRIDE, MAX_ROUNDS + 1, STRIDE):
             margins = np.concatenate(list(pool.map(_Grower.grow, growers)))
@@ -61,6 +66,13 @@ def fit_trees(inputs: Inputs, folds: Folds, progress: Progress) -> tuple[Trees, 
     aggregates = replace(inputs.aggregates, features=[inputs.aggregates.features[at] for at in used])
     columns = [np.searchsorted(used, grower.columns).tolist() for grower in growers]
     return Trees(aggregates, columns, [grower.booster[:best_rounds] for grower in growers]), out_of_fold
+
+
+def best_columns(inputs: Inputs, folds: Folds, fold: int, count: int) -> list[int]:
+    """The columns without a monotone field that tell most on one fold's training rows."""
+    with threads(1) as (_, cores):
+        grower = _Grower(inputs, folds, fold, cores, dict.fromkeys(inputs.free_columns, 0), count)
+    return (grower.columns + [at for at in inputs.free_columns if at not in grower.columns])[:count]
 
 
 def _directions(inputs: Inputs) -> dict[int, int]:
@@ -78,8 +90,10 @@ def _directions(inputs: Inputs) -> dict[int, int]:
 class _Grower:
     """One fold's booster. Quick trees first pick its columns, from that fold's training rows alone."""
 
-    def __init__(self, inputs: Inputs, folds: Folds, fold: int, cores: int) -> None:
-        self.matrix, self.folds, self.directions = inputs.matrix, folds, _directions(inputs)
+    def __init__(
+        self, inputs: Inputs, folds: Folds, fold: int, cores: int, directions: dict[int, int], most: int
+    ) -> None:
+        self.matrix, self.folds, self.directions = inputs.matrix, folds, directions
         rows, self.held = folds.fitted(fold), folds.held(fold)
         rate = folds.base_rate(rows)
         # Leaves are held back in proportion to the evidence that there is, up to a point.
@@ -94,11 +108,11 @@ class _Grower:
             "nthread": cores,
         }
         self.columns = list(self.directions)
-        if len(self.columns) > KEPT_COLUMNS:
+        if len(self.columns) > most:
             self._start(rows[:: -(-len(rows) // SCREEN_ROWS)], SCREEN)
             self._boost(SCREEN_ROUNDS)
             gains = self.booster.get_score(importance_type="total_gain")
-            ranked = sorted(gains, key=gains.__getitem__, reverse=True)[:KEPT_COLUMNS]
+            ranked = sorted(gains, key=gains.__getitem__, reverse=True)[:most]
             self.columns = sorted(self.columns[int(name[1:])] for name in ranked) or self.columns[:1]
         # With few columns, a tree that draws a third of them could not combine any.
         share = min(1.0, max(GROW["colsample_bytree"], 8 / len(self.columns)))

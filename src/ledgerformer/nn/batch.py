@@ -1,24 +1,8 @@
 """What the networks read. Batches are built from NumPy arrays, and moved to a device as tensors."""
 
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 Values = Any  # a NumPy array, or a tensor
-
-
-@dataclass(frozen=True, kw_only=True)
-class Shape:
-    tokens: int
-    blank: tuple[int, int]  # the range of tokens that start at zero
-    ordered: list[tuple[int, int, float]]  # ranges of tokens on a scale, and how far each is blurred
-    scales: list[list[float]]  # the read-out's time scales in days, for each key column
-    width: int
-    layers: int
-    window: int = 16
-
-    @property
-    def heads(self) -> int:
-        return max(self.width // 32, 2)
 
 
 class Bags(NamedTuple):
@@ -46,6 +30,49 @@ class Histories(NamedTuple):
     order: Values  # [examples] where each of the batch's examples is, in run order
 
 
-class Batch(NamedTuple):
+class TimelineBatch(NamedTuple):
     histories: tuple[Histories, ...]  # one for each key column
-    static: Bags  # [examples] request-time features and the profile
+    static: Bags | None  # [examples] request-time features and the profile
+
+
+class Group(NamedTuple):
+    """Sequences of one length, end to end. Packed tokens are several groups in turn."""
+
+    sequences: int
+    length: int
+    present: Values | None  # [sequences, length] false for padding; None if there is none
+
+
+class Rows(NamedTuple):
+    """Records of one table, each a short sequence of key and value tokens that LEAD starts."""
+
+    values: Values  # [records, length]
+    keys: Values  # [length]
+    places: Values  # [length] within the field
+    padded: bool
+
+
+class PragmaBatch(NamedTuple):
+    records: tuple[Rows, ...]  # the distinct events of each stream
+    record: Values  # [events] which of them each event is
+    calendar: Values  # [events, 6]
+    profile: Rows  # [examples]
+    profile_times: Values  # [examples, length]
+    source: Values  # [packed] where each token is among the profiles, the events and one row of zeros
+    times: Values  # [packed]
+    groups: tuple[Group, ...]
+    leads: Values  # [examples] where each sequence starts, in the order of the groups
+    order: Values  # [examples] the place of each in that order
+
+
+class TokenBatch(NamedTuple):
+    tokens: Values  # [packed] padded on the right
+    groups: tuple[Group, ...]
+    lasts: Values  # [examples] each sequence's last token, in the order of the groups
+    order: Values  # [examples] the place of each in that order
+
+
+class Batch(NamedTuple):
+    backbone: Any  # its encoder's batch or, if that is frozen, its vectors
+    side: TimelineBatch
+    table: Values | None  # [examples, columns]

@@ -1,4 +1,4 @@
-"""The `timeline` network.
+"""The `timeline` encoder.
 
 - An event is the sum of its fields' embeddings. Events of one stream that share an instant (a basket, a month
   of statements) are pooled into one token: they have no order, and real tables are mostly such ties.
@@ -10,66 +10,113 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ledgerformer.nn.batch import Bags, Batch, Histories, Shape
-from ledgerformer.nn.parts import Block, FieldEmbedding, ReadOut, dropped, embedded
+from ledgerformer.nn.batch import Bags, Histories, TimelineBatch
+from ledgerformer.nn.blocks import WindowBlock
+from ledgerformer.nn.dense import Dense, Noise, chance, dropped
+from ledgerformer.nn.design import Shape
+from ledgerformer.nn.embedding import FieldEmbedding, embedded, owners
+from ledgerformer.nn.encoder import Encoder
+from ledgerformer.nn.read_out import ReadOut
 
-HEAD_DROPOUT = 0.1
 STATIC_SCALE = 0.3  # a profile tells customers apart, so at full strength it is learnt by heart
+MASKED_FIELDS = 0.25
+MAX_TARGETS = 8_192  # tokens to guess in one batch
 
 
-class Timeline(nn.Module):
+class Line(nn.Module):
     """The histories of one key column, as one vector for each example."""
 
     def __init__(self, shape: Shape, scales: list[float]) -> None:
         super().__init__()
-        self.window = shape.window
-        self.pooled = nn.Linear(shape.width, shape.width)
-        self.blocks = nn.ModuleList(
-            Block(shape.width, shape.heads, shape.window) for _ in range(shape.layers)
-        )
+        self.window = shape.context
+        self.pooled = Dense(shape.width, shape.width)
+        self.blocks = nn.ModuleList(WindowBlock(shape.width, self.window) for _ in range(shape.layers[0]))
         self.norm = nn.LayerNorm(shape.width)
-        self.read_out = ReadOut(shape.width, scales)
+        self.read_out = ReadOut(scales)
 
-    def forward(self, table: Tensor, histories: Histories, noise: torch.Generator | None) -> Tensor:
-        x = embedded(table, histories.timing)  # [instants, width]
-        events = F.relu(embedded(table, _thinned(histories.events, noise)))
+    def states(self, table: Tensor, histories: Histories, events: Tensor) -> Tensor:
+        """[instants, width]"""
+        x = embedded(table, histories.timing)
         events = torch.zeros_like(x).index_add_(0, histories.instant, events)
         x = x + self.pooled(events * histories.size.rsqrt()[:, None])
         spare = -len(x) % self.window
         x = F.pad(x, (0, 0, 0, spare))
-        mask = Block.mask(F.pad(histories.position, (0, spare)), self.window)
+        mask = WindowBlock.mask(F.pad(histories.position, (0, spare)), self.window)
         for block in self.blocks:
             x = block(x, *mask)
-        read = self.read_out(self.norm(x[: len(x) - spare]).float(), histories)
-        return torch.cat([read, embedded(table, histories.idle)], 1).index_select(0, histories.order)
+        return self.norm(x[: len(x) - spare]).float()  # type: ignore[no-any-return]
+
+    def forward(self, table: Tensor, histories: Histories, noise: Noise) -> Tensor:
+        states = self.states(table, histories, _events(table, _thinned(histories.events, noise)))
+        read = [self.read_out(states, histories), embedded(table, histories.idle)]
+        return torch.cat(read, 1).index_select(0, histories.order)
 
 
-class Network(nn.Module):
-    """Gives each example's log-odds, which start at `prior`. Dropout is on when there is `noise`."""
-
-    def __init__(self, shape: Shape, prior: float = 0.0) -> None:
-        super().__init__()
+class Timeline(Encoder):
+    def __init__(self, shape: Shape) -> None:
+        super().__init__(shape)
         self.embed = FieldEmbedding(shape)
-        self.timelines = nn.ModuleList(Timeline(shape, scales) for scales in shape.scales)
-        inputs = sum(ReadOut.size(shape.width, scales) + shape.width for scales in shape.scales) + shape.width
-        hidden = 8 * shape.width // 3
-        self.first, self.second, self.last = (
-            nn.Linear(inputs, hidden),
-            nn.Linear(hidden, hidden),
-            nn.Linear(hidden, 1),
-        )
-        nn.init.constant_(self.last.bias, prior)
+        self.lines = nn.ModuleList(Line(shape, scales) for scales in shape.scales)
+        self.size = sum(ReadOut.size(shape.width, scales) + shape.width for scales in shape.scales)
+        self.size += shape.width * ("examples" in shape.tables)
+        self.context_size = shape.width
 
-    def forward(self, batch: Batch, noise: torch.Generator | None = None) -> Tensor:
-        table = self.embed()
-        parts = [line(table, own, noise) for line, own in zip(self.timelines, batch.histories, strict=True)]
-        x = torch.cat([*parts, STATIC_SCALE * embedded(table, _thinned(batch.static, noise))], 1)
-        x = dropped(F.silu(self.first(x)), HEAD_DROPOUT, noise)
-        margins: Tensor = self.last(x + F.silu(self.second(x)))
-        return margins[:, 0]
+    def tokens(self) -> Tensor:
+        return self.embed()  # type: ignore[no-any-return]
+
+    def forward(self, batch: TimelineBatch, noise: Noise = None) -> Tensor:
+        table = self.tokens()
+        parts = [line(table, own, noise) for line, own in zip(self.lines, batch.histories, strict=True)]
+        if batch.static is not None:
+            parts.append(STATIC_SCALE * embedded(table, _thinned(batch.static, noise)))
+        return torch.cat(parts, 1)
+
+    def events(self, events: Bags) -> Tensor:
+        return _events(self.tokens(), events)
+
+    def masked(self, batch: TimelineBatch, masks: torch.Generator, noise: Noise) -> tuple[Tensor, Tensor]:
+        """Whole fields of events are hidden, and guessed from the rest of the event and from its past."""
+        (histories,), table = batch.histories, self.tokens()
+        bags, timing = histories.events, histories.timing
+        event, bounds = owners(bags), bags.tokens.new_tensor(self.shape.fields)
+        field = torch.bucketize(bags.tokens, bounds, right=True)
+        hidden = chance((len(histories.instant), len(bounds)), MASKED_FIELDS, masks)[event, field]
+        # A step from one kind of event to the next would give the kind away.
+        timing = timing._replace(weights=timing.weights * (timing.tokens < self.shape.blank[0]))
+        events = _events(table, bags._replace(weights=bags.weights * ~hidden))
+        states = self._states(table, histories._replace(timing=timing), events)
+        at = _some(bags, hidden, masks)
+        return events[event[at]] + states[histories.instant[event[at]]], bags.tokens[at]
+
+    def following(self, batch: TimelineBatch, picks: torch.Generator, noise: Noise) -> tuple[Tensor, Tensor]:
+        """Each state guesses the fields and the timing of the next instant."""
+        (histories,), table = batch.histories, self.tokens()
+        states = self._states(table, histories, _events(table, _thinned(histories.events, noise)))
+        events, timing = histories.events, histories.timing
+        contexts, targets = [], []
+        for bags, instant in ((events, histories.instant[owners(events)]), (timing, owners(timing))):
+            at = _some(bags, histories.position[instant] > 0, picks)
+            contexts.append(states.index_select(0, instant[at] - 1))
+            targets.append(bags.tokens[at])
+        return torch.cat(contexts), torch.cat(targets)
+
+    def _states(self, table: Tensor, histories: Histories, events: Tensor) -> Tensor:
+        line = self.lines[0]
+        assert isinstance(line, Line)
+        return line.states(table, histories, events)
 
 
-def _thinned(bags: Bags, noise: torch.Generator | None) -> Bags:
+def _events(table: Tensor, bags: Bags) -> Tensor:
+    return embedded(table, bags).relu_()
+
+
+def _thinned(bags: Bags, noise: Noise) -> Bags:
     """Drop tokens at random: the more a row has, the more it can spare."""
     share = min(max(0.025 * len(bags.tokens) / max(len(bags.offsets) - 1, 1), 0.1), 0.3)
     return bags._replace(weights=dropped(bags.weights, share, noise))
+
+
+def _some(bags: Bags, among: Tensor, picks: torch.Generator) -> Tensor:
+    """Entries to guess. Of the two tokens around a number, only the nearer one counts."""
+    at: Tensor = (among & (bags.weights >= 0.5)).nonzero()[:, 0]
+    return at[torch.randperm(len(at), generator=picks, device=at.device)[:MAX_TARGETS]]

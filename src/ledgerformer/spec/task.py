@@ -54,7 +54,7 @@ Source = Annotated[
 class Table(Section):
     """Where a table is, and how to read its columns."""
 
-    path: Source = Field(repr=False)
+    path: Source = Field(repr=False, kw_only=False)
     key: str
     kinds: dict[str, Kind] = {}
     ignore: Names = []
@@ -101,10 +101,23 @@ class Examples(Table):
 
 
 class ModelOptions(Section):
-    encoder: Literal["timeline"] = "timeline"
-    fusion: Literal["stack", "none"] = "stack"
-    size: Literal["auto", "tiny", "S", "M"] = "auto"
+    encoder: Literal["timeline", "pragma", "nuformer"] = "timeline"
+    fusion: Literal["stack", "late", "joint", "none"] = "stack"
+    adapt: Literal["probe", "lora", "full"] | None = None
+    size: Literal["auto", "tiny", "S", "M", "L"] = "auto"
+    context: int | None = Field(default=None, ge=2, le=20_000)
+    time_encoding: Literal["relative", "absolute", "coarse", "both"] = "relative"
+    milestones: bool = True
     monotone: dict[str, Literal[-1, 1]] = {}
+
+
+class PretrainOptions(Section):
+    objective: Literal["masked", "next", "future", "contrastive"] | None = None
+    until: datetime | date | None = None
+    window: Annotated[Duration, Field(pattern="^0*[1-9]")] = "31d"
+    epochs: int | None = Field(default=None, ge=1)
+    steps: int | None = Field(default=None, ge=1)
+    rate: float | None = Field(default=None, gt=0)
 
 
 class TrainOptions(Section):
@@ -112,6 +125,7 @@ class TrainOptions(Section):
     refit: bool = False
     folds: int | None = Field(default=None, ge=2, le=20)
     epochs: int | None = Field(default=None, ge=1)
+    rate: float | None = Field(default=None, gt=0)
     device: Literal["auto", "cpu", "cuda"] = "auto"
 
 
@@ -119,10 +133,11 @@ class Task(Section):
     task: Literal["binary"] = "binary"
     streams: dict[str, Stream] = {}
     profile: Profile | None = None
-    examples: Examples
+    examples: Examples | None = None
     protected: Names = []
     model: ModelOptions = ModelOptions()
     train: TrainOptions = TrainOptions()
+    pretrain: PretrainOptions = PretrainOptions()
     simulated: bool = False
 
     @model_validator(mode="after")
@@ -132,7 +147,7 @@ class Task(Section):
                 raise ValueError(
                     f"a stream cannot be called '{name}', as inputs are named table.column. Rename it."
                 )
-        if not (self.streams or self.profile or self.examples.features):
+        if not (self.streams or self.profile or (self.examples and self.examples.features)):
             raise ValueError("the task has no inputs. Add `streams`, a `profile` or `examples.features`.")
         return self
 
@@ -147,4 +162,11 @@ class Task(Section):
 
     @property
     def tables(self) -> list[Table]:
-        return [*self.streams.values(), *([self.profile] if self.profile else []), self.examples]
+        return [*self.streams.values(), *filter(None, [self.profile, self.examples])]
+
+    @property
+    def decisions(self) -> Examples:
+        """The examples, for a job that needs them."""
+        if self.examples is None:
+            raise InputError("The task has no `examples`. Add a table with one row per decision.")
+        return self.examples

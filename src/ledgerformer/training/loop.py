@@ -1,11 +1,10 @@
 """The training loop: Muon and AdamW, averaged weights, mixed precision, and checks that can stop it."""
 
 import copy
-import math
 import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,8 +17,11 @@ WARM_UP = 20  # steps
 MUON_RATE = 5 / 3  # as a multiple of the recipe's
 
 
-class Objective(Protocol):
-    def loss(self, network: nn.Module, batch: Any, noise: torch.Generator) -> Tensor: ...
+State = dict[str, Any]  # NumPy arrays by name
+
+
+class Diverged(ArithmeticError):
+    """The loss or the weights stopped being finite."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,6 +32,10 @@ class Recipe:
     decay: float
     averaging: int  # the weights that are judged and kept are an average over about this many steps
     seed: int
+
+
+def default_rate(width: int) -> float:
+    return float(3e-3 * (32 / width) ** 0.5)
 
 
 def pick_device(name: str) -> torch.device:
@@ -58,45 +64,70 @@ def to_device(value: Any, device: torch.device) -> Any:
 
 
 def fit(
-    network: nn.Module,
-    objective: Objective,
-    batches: Iterable[Any],
+    objective: nn.Module,
+    batches: Callable[[int], Iterable[Any]],
     recipe: Recipe,
-    check: Callable[[nn.Module, int], bool],
+    check: Callable[[Any, int, float, Callable[[], State]], bool],
+    resume: State | None = None,
     *,
     mixed: bool | None = None,
 ) -> None:
-    """`check` gets the averaged network and the step, and says whether to go on."""
-    device = next(network.parameters()).device
-    mixed = gains_from_bf16(network) if mixed is None else mixed
-    average = copy.deepcopy(network).requires_grad_(False)
-    weights: list[Tensor] = list(network.parameters())
-    averages: list[Tensor] = list(average.parameters())
-    hidden = {
-        m.weight: None for m in network.modules() if isinstance(m, nn.Linear) and min(m.weight.shape) > 1
-    }
+    """Train the unfrozen weights of `objective`, on their device.
+
+    `batches(n)` gives the batches after step n; None is a draw with nothing to learn from.
+    `check` gets the averaged objective, the step, the mean loss
+    and a call that returns the state, and says whether to go on. Given such a state, training resumes from it.
+    """
+    device = next(objective.parameters()).device
+    mixed = gains_from_bf16(objective) if mixed is None else mixed
+    frozen = {id(weight): weight for weight in objective.parameters() if not weight.requires_grad}
+    average = copy.deepcopy(objective, dict(frozen)).requires_grad_(False).eval()
+    weights: list[Tensor] = [p for p in objective.parameters() if id(p) not in frozen]
+    averages: list[Tensor] = [p for p in average.parameters() if id(p) not in frozen]
+    layers = [m.weight for m in objective.modules() if isinstance(m, nn.Linear) and m.weight.requires_grad]
+    hidden = dict.fromkeys(weight for weight in layers if min(weight.shape) > 8)
     muon = Muon(hidden, recipe.decay, torch.bfloat16 if mixed else torch.float32)
+    others = [p for p in weights if p not in hidden]
     groups = [
-        {"params": [p for p in weights if p.ndim > 1 and p not in hidden], "weight_decay": recipe.decay},
-        {"params": [p for p in weights if p.ndim <= 1], "weight_decay": 0.0},
+        {"params": [p for p in others if p.ndim > 1], "weight_decay": recipe.decay},
+        {"params": [p for p in others if p.ndim <= 1], "weight_decay": 0.0},
     ]
-    optimiser = torch.optim.AdamW(groups, recipe.rate, betas=(0.9, 0.98), fused=True)
-    noise = torch.Generator(device).manual_seed(recipe.seed)
-    for step, batch in zip(range(1, recipe.steps + 1), batches, strict=False):
+    adam = torch.optim.AdamW(groups, recipe.rate, betas=(0.9, 0.98), fused=True)
+    # AdamW would make its state at a weight's first gradient. Made now, it is always there to save.
+    for weight in others:
+        moments = {"exp_avg": torch.zeros_like(weight), "exp_avg_sq": torch.zeros_like(weight)}
+        adam.state[weight] = {"step": weight.new_zeros(()), **moments}
+    moving = [*weights, *averages, *muon.momenta, *(part for p in others for part in adam.state[p].values())]
+    noise, step = torch.Generator(device).manual_seed(recipe.seed), 0
+
+    def state() -> State:
+        arrays = {str(at): tensor.detach().cpu().numpy() for at, tensor in enumerate(moving)}
+        return arrays | {"noise": noise.get_state().numpy(), "step": np.array([step])}
+
+    if resume:
+        for at, tensor in enumerate(moving):
+            tensor.detach().copy_(torch.tensor(resume[str(at)]).view_as(tensor))
+        noise.set_state(torch.tensor(resume["noise"]))
+        step = int(resume["step"][0])
+    losses = []
+    for step, batch in zip(range(step + 1, recipe.steps + 1), batches(step), strict=False):  # noqa: B020
         rate = recipe.rate * min(1.0, step / WARM_UP)
-        for group in optimiser.param_groups:
+        for group in adam.param_groups:
             group["lr"] = rate
-        with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
-            loss = objective.loss(network, to_device(batch, device), noise)
-        network.zero_grad()
-        loss.backward()  # type: ignore[no-untyped-call]
-        norm = nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
-        optimiser.step()
-        muon.step(MUON_RATE * rate)
+        if batch is not None:
+            with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
+                loss = objective(to_device(batch, device), noise, average)
+            objective.zero_grad()
+            loss.backward()
+            nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
+            adam.step()
+            muon.step(MUON_RATE * rate)
+            losses.append(loss.detach())
         with torch.no_grad():
             torch._foreach_lerp_(averages, weights, max(1 / recipe.averaging, 3 / (step + 2)))
         if step % recipe.check_every == 0 or step == recipe.steps:
-            if not math.isfinite(norm.item()):
-                raise FloatingPointError(f"The network's gradients are not finite at step {step}.")
-            if not check(average, step):
+            mean, losses = torch.stack(losses or [weights[0].new_zeros(())]).mean(), []
+            if not (mean + nn.utils.get_total_norm(weights)).isfinite():
+                raise Diverged(f"The loss turned NaN by step {step}.")
+            if not check(average, step, mean.item(), state):
                 return

@@ -1,0 +1,63 @@
+"""A pretrained backbone: embed with it, save it and load it."""
+
+import os
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import polars as pl
+
+from ledgerformer.api.embeddings import deliver
+from ledgerformer.api.tasks import Frame, TaskLike, as_task
+from ledgerformer.data.arrays import Array
+from ledgerformer.data.customers import every_customer
+from ledgerformer.data.dataset import Tables
+from ledgerformer.model import base, folder
+from ledgerformer.model.journal import EVENTS, events
+
+
+@dataclass(frozen=True, repr=False)
+class Base:
+    backbone: base.Base
+    record: dict[str, Any] = field(repr=False)  # the resolved task, data hashes, seed, versions and logs
+
+    def __repr__(self) -> str:
+        shape, last = self.backbone.shape, self.record["logs"]["base"][-1]
+        weights = sum(array.size for array in self.backbone.weights.values())
+        return (
+            f"A {shape.encoder} base of {weights:,} weights, pretrained by {self.backbone.objective} on "
+            f"{'simulated ' * self.record['task']['simulated']}events up to {self.record['until']}.\n"
+            f"After {last['step']:,} steps: held-out loss {last['held_out_loss']:.4f}, "
+            f"spread {last['spread']:.3f}, effective rank {last['effective_rank']:.1f}."
+        )
+
+    def embed(self, task: TaskLike, *, out: str | os.PathLike[str] | None = None) -> Frame | None:
+        """One vector for each example or, without examples, for each customer at the end of the data.
+
+        With `out`, they are streamed to that Parquet file instead.
+        """
+        from ledgerformer.model.inference import base_vectors
+
+        given, backbone = as_task(task), self.backbone
+
+        def compute() -> tuple[pl.DataFrame, Array, Array]:
+            tables = Tables(given if given.examples else every_customer(given))
+            backbone.require_fit(tables)
+            # The cut-offs are this task's own, so they are read in its own way.
+            schema = replace(
+                backbone.schema, request=replace(backbone.schema.request, clocks={"time": tables.clock})
+            )
+            data = Tables(tables.task, schema).encode(schema)
+            vectors = base_vectors(backbone.shape, backbone.weights, data, given.train.device)
+            return data.index, vectors, np.zeros(len(data), bool)
+
+        return deliver(given, compute, out)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a base folder, whole or not at all. It replaces nothing but an earlier base."""
+        folder.save_base(Path(path), self.backbone, self.record, {EVENTS: events(self.record["logs"])})
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        return cls(*folder.load_base(Path(path)))

@@ -1,0 +1,89 @@
+"""A pretrained backbone, and whether a task's tables fit it."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from ledgerformer.data.dataset import Schema, Tables
+from ledgerformer.data.decisions import PARTS, TEST, VALID
+from ledgerformer.data.source import fold
+from ledgerformer.data.times import day_of
+from ledgerformer.errors import InputError
+from ledgerformer.nn.design import Shape
+
+
+@dataclass(frozen=True)
+class Base:
+    schema: Schema  # of the tables that it reads
+    shape: Shape
+    objective: str
+    latest: int  # when the last event that it saw became known
+    # Customers whose lot under this seed is below this share were left out of its training.
+    seed: int
+    held_share: float
+    weights: dict[str, Any]  # arrays
+
+    def require_fit(self, tables: Tables) -> None:
+        """Refuse tables with other streams or columns, and list every difference."""
+        found = {name: reader for name, reader in tables.streams.items() if reader.keys is tables.customers}
+        found |= {"profile": tables.profile} if tables.profile and self.schema.profile else {}
+        odd = [f"{name} is new" for name in found if name not in self.shape.tables]
+        for name in self.shape.tables:
+            if name not in found:
+                odd.append(f"{name} is missing{', as it has another key' * (name in tables.streams)}")
+                continue
+            reader, tokeniser = found[name], self.schema.tokenisers[name]
+            known = {fold(field.name): field.name for field in tokeniser.fields}
+            inputs = tables.inputs(reader.source, list(reader.source.names))
+            for column in known.keys() - set(inputs):
+                odd.append(
+                    f"{name}.{known[column]} is {'not an input' if column in reader.source.names else 'missing'}"
+                )
+            for column in set(inputs) - known.keys() - set(map(fold, tokeniser.ids)):
+                odd.append(f"{name}.{reader.source.names[column]} is new")
+            if name in self.schema.streams and "account" in {*self.schema.streams[name].roles} ^ {
+                *reader.roles
+            }:
+                odd.append(
+                    f"{name} has {'an' if 'account' in reader.roles else 'no'} account key, unlike the base"
+                )
+        _refuse(odd)
+
+    def require_unseen_period(self, tables: Tables) -> None:
+        zone = tables.clock.zone
+        for part in (TEST, VALID):
+            if len(rows := tables.outcomes.rows(part)) and (start := tables.as_of[rows].min()) <= self.latest:
+                raise InputError(
+                    f"The base has seen events up to {day_of(self.latest, zone)}, and the {PARTS[part]} period "
+                    f"starts on {day_of(start, zone)}. Pretrain it with pretrain.until={day_of(start, zone)}."
+                )
+
+    def lend(self, schema: Schema) -> Schema:
+        """A task's own schema, with the base's vocabularies."""
+        odd = []
+        for name in self.shape.tables:
+            own = {fold(field.name): field for field in schema.tokenisers[name].fields}
+            for field in self.schema.tokenisers[name].fields:
+                other = own.get(fold(field.name), field)
+                if (field.kind == "number") != (other.kind == "number") and getattr(other, "values", True):
+                    odd.append(f"{name}.{field.name} is a {other.kind}, and was a {field.kind}")
+                elif (
+                    getattr(field, "special", None) != getattr(other, "special", None)
+                    and field.kind == other.kind
+                ):
+                    odd.append(f"{name}.{field.name} has other special codes")
+        _refuse(odd)
+        streams, profile = dict(schema.streams), schema.profile
+        for name, stream in self.schema.streams.items():
+            layout = replace(streams[name].layout, tokeniser=stream.layout.tokeniser)
+            streams[name] = replace(streams[name], layout=layout)
+        if profile and self.schema.profile:
+            profile = replace(profile, tokeniser=self.schema.profile.tokeniser)
+        return replace(schema, streams=streams, profile=profile)
+
+
+def _refuse(differences: list[str]) -> None:
+    if differences:
+        raise InputError(
+            f"The base does not fit these tables: {'; '.join(sorted(differences))}. "
+            "Make them alike (`ignore` drops a column), or pretrain a base on them."
+        )

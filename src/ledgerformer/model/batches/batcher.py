@@ -1,0 +1,61 @@
+"""What the batches of all encoders share: their tokens, and how examples are grouped."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ledgerformer.data.arrays import Array, pack
+from ledgerformer.data.dataset import Dataset
+from ledgerformer.data.views import Runs, View
+from ledgerformer.model.batches.tokens import Tokens
+from ledgerformer.nn.design import Shape
+
+CHUNK_EXAMPLES = 1_000
+
+
+class Batcher:
+    budget: int  # the cost of a chunk that is scored at once; larger ones fall out of the cache
+    step_budget: int  # the cost of a training batch
+    capacity: (
+        int  # about how many of an example's events the encoder reads or, if all, a pretraining window holds
+    )
+
+    def __init__(self, data: Dataset, shape: Shape, hidden: Collection[str]) -> None:
+        self.data, self._shape = data, shape
+        self.tokens = Tokens(data.schema, shape.tables, hidden)
+        self.plans = {name: data.plans[name] for name in shape.tables if name in data.plans}
+        self.static = [name for name in shape.tables if name in data.static]
+        own = [plan for name, plan in self.plans.items() if not data.schema.streams[name].key]
+        self.runs = Runs.of(own) if own else Runs.empty(data.customers, data.as_of)
+
+    @property
+    def shape(self) -> Shape:
+        """The shape, with what follows from the tables filled in."""
+        return replace(self._shape, fields=self.tokens.fields)
+
+    def build(self, rows: Array) -> Any:
+        raise NotImplementedError
+
+    def events(self, views: dict[str, View]) -> Any:
+        """The rows of each stream's view in turn, as `Encoder.events` reads them."""
+        raise NotImplementedError
+
+    def costs(self, added: Array, sizes: Array) -> Array:
+        """Of examples that see `sizes` events, of which `added` are new to their run."""
+        raise NotImplementedError
+
+    def cost(self, rows: Array) -> float:
+        return float(self.costs(*self.runs.growth(rows)[1:]).sum())
+
+    def chunks(self, rows: Array) -> list[Array]:
+        rows, added, sizes = self.runs.growth(rows)
+        costs = self.costs(added, sizes) + self.budget / CHUNK_EXAMPLES
+        return [rows[chunk] for chunk in pack(np.ceil(costs).astype(np.int64), self.budget)]
+
+    def shuffled(self, rows: Array, count: int, rng: np.random.Generator) -> list[Array]:
+        """One epoch in `count` batches of equally many examples. Those of a run stay side by side."""
+        _, run = np.unique(self.runs.run[rows], return_inverse=True)
+        rows = rows[np.argsort(rng.permutation(run.max() + 1)[run], kind="stable")]
+        return np.array_split(rows, count)

@@ -1,0 +1,142 @@
+"""Running trained networks over a dataset. All of it is in fp32, so that batching cannot move a decision."""
+
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ledgerformer.data.arrays import Array, on_disk
+from ledgerformer.data.dataset import Dataset
+from ledgerformer.model.batches import batcher_of
+from ledgerformer.model.batches.batcher import Batcher
+from ledgerformer.model.folds import threads
+from ledgerformer.model.predictor import Networks
+from ledgerformer.nn.batch import Batch
+from ledgerformer.nn.design import Design, Shape
+from ledgerformer.nn.encoder import Encoder
+from ledgerformer.nn.network import Network, encoder_of
+from ledgerformer.training.loop import pick_device, to_device
+
+Module = TypeVar("Module", bound=nn.Module)
+GPU_CHUNKS = 16  # a GPU takes this many of a CPU's chunks at once
+_INITIALISING = threading.Lock()  # torch draws first weights from one global generator
+
+
+class Feeder:
+    """A whole network's batches."""
+
+    def __init__(self, data: Dataset, design: Design, hidden: list[str], table: Array | None) -> None:
+        self.backbone, self.side = (
+            batcher_of(data, shape, hidden) for shape in (design.backbone, design.side)
+        )
+        self.table = table  # [examples, columns]
+        self.vectors: Array | None = None  # [examples, size] of a frozen backbone, once they are known
+
+    @property
+    def lead(self) -> Batcher:
+        """The batcher whose costs decide how examples are grouped."""
+        return self.backbone if self.backbone.plans and self.vectors is None else self.side
+
+    def freeze(self, encoder: Encoder, rows: Array) -> None:
+        self.vectors = on_disk((len(self.backbone.data), encoder.size), np.float32)
+        encode(encoder, self.backbone, rows, self.vectors)
+
+    def build(self, rows: Array) -> Batch:
+        backbone = None
+        if self.backbone.plans:
+            backbone = self.backbone.build(rows) if self.vectors is None else self.vectors[rows]
+        return Batch(backbone, self.side.build(rows), None if self.table is None else self.table[rows])
+
+
+def margins(trained: Networks, data: Dataset, rows: Array, device: str) -> Array:
+    """[folds, rows] log-odds."""
+    networks = [_restored(trained, fold, device) for fold in range(len(trained.weights))]
+    table = trained.table.compute(data, np.arange(len(data))) if trained.table else None
+    feeder = Feeder(data, trained.design, trained.hidden, table)
+    if trained.design.adapt == "probe" and networks[0].backbone:
+        feeder.freeze(networks[0].backbone, rows)
+    out = np.empty((len(networks), len(data)), np.float32)
+
+    def score(chunk: Array) -> None:
+        out[:, chunk] = predict(networks, feeder.build(chunk))
+
+    _over_chunks(score, feeder.lead, rows, networks[0])
+    return out[:, rows].astype(np.float64)
+
+
+def vectors(trained: Networks, data: Dataset, rows: Array, device: str) -> Array:
+    """[examples, size] from the first network, as folds do not share coordinates. Only `rows` are filled."""
+    network = _restored(trained, 0, device)
+    encoder = network.backbone or network.side
+    return encode(encoder, batcher_of(data, encoder.shape, trained.hidden), rows)
+
+
+def base_vectors(shape: Shape, weights: Mapping[str, Array], data: Dataset, device: str) -> Array:
+    encoder = seeded(lambda: encoder_of(shape), 0)
+    load(encoder, weights)
+    return encode(encoder.to(pick_device(device)), batcher_of(data, shape), np.arange(len(data)))
+
+
+def encode(encoder: Encoder, batcher: Batcher, rows: Array, out: Array | None = None) -> Array:
+    found = on_disk((len(batcher.data), encoder.size), np.float32) if out is None else out
+
+    def run(chunk: Array) -> None:
+        found[chunk] = predict([encoder], batcher.build(chunk))[0]
+
+    _over_chunks(run, batcher, rows, encoder)
+    return found
+
+
+def predict(modules: Sequence[nn.Module], batch: Any) -> Array:
+    with torch.inference_mode():
+        batch = to_device(batch, next(modules[0].parameters()).device)
+        return torch.stack([module(batch) for module in modules]).cpu().numpy()
+
+
+def seeded(make: Callable[[], Module], seed: int) -> Module:
+    with _INITIALISING, torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        return make()
+
+
+def load(module: nn.Module, weights: Mapping[str, Array], strict: bool = True) -> None:
+    module.load_state_dict({name: torch.tensor(values) for name, values in weights.items()}, strict)
+
+
+def arrays(tensors: Mapping[str, Tensor]) -> dict[str, Array]:
+    return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
+
+
+def _restored(trained: Networks, fold: int, device: str) -> Network:
+    network = seeded(lambda: Network(trained.design), 0)
+    load(network, {f"backbone.{name}": own for name, own in trained.frozen.items()} | trained.weights[fold])
+    network.merge_adapters()
+    return network.to(pick_device(device))
+
+
+def _over_chunks(job: Callable[[Array], None], batcher: Batcher, rows: Array, module: nn.Module) -> None:
+    chunks = batcher.chunks(rows)
+    if next(module.parameters()).is_cuda:
+        chunks = [np.concatenate(chunks[at : at + GPU_CHUNKS]) for at in range(0, len(chunks), GPU_CHUNKS)]
+    with torch_threads(len(chunks)) as each:
+        each(job, chunks)
+
+
+@contextmanager
+def torch_threads(jobs: int) -> Iterator[Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]]:
+    """A parallel map whose threads share the cores out, and leave the caller's torch settings alone."""
+
+    def prepare(cores: int) -> None:
+        torch.set_num_threads(cores)
+        torch.set_flush_denormal(True)  # faded sums reach denormals, which are many times slower
+
+    before = torch.get_num_threads()
+    try:
+        with threads(jobs, prepare) as (pool, _):
+            yield lambda function, items: list(pool.map(function, items))
+    finally:
+        torch.set_num_threads(before)

@@ -1,0 +1,172 @@
+"""Training a backbone without labels."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from itertools import count
+from typing import Any
+
+import numpy as np
+import torch
+
+from ledgerformer.data.arrays import Array
+from ledgerformer.data.dataset import Dataset, Tables
+from ledgerformer.errors import InputError
+from ledgerformer.features.aggregates import windows_of
+from ledgerformer.model.base import Base
+from ledgerformer.model.designs import backbone_shape
+from ledgerformer.model.folds import held_share
+from ledgerformer.model.inference import arrays, predict, seeded, torch_threads
+from ledgerformer.model.journal import Journal
+from ledgerformer.model.pretexts import LESSONS, Lessons
+from ledgerformer.nn.network import encoder_of
+from ledgerformer.progress import Progress
+from ledgerformer.spec import Task
+from ledgerformer.training.loop import Diverged, Recipe, State, default_rate, fit, pick_device, to_device
+from ledgerformer.training.objectives import PRETEXTS, Pretext
+
+log = logging.getLogger("ledgerformer")
+DEFAULTS = {"timeline": "next", "pragma": "masked", "nuformer": "next"}
+REFUSED = {
+    ("pragma", "next"): "it reads in both directions, so it would see the token that it is asked for",
+    ("nuformer", "masked"): "it reads from left to right, so it could not use what follows a hidden token",
+}
+STEPS, MAX_EPOCHS = 400, 40  # by default: about this many steps, in at least one epoch and at most so many
+STEPS_PER_EPOCH, BATCH_CUSTOMERS = 20, 256
+CHECKS, LONGEST_SPAN, HELD_BATCHES = 10, 500, 3
+TEACHER_STEPS = 200  # a moving average of 0.995
+COLLAPSED = 0.01
+
+
+def objective_of(task: Task) -> str:
+    encoder = task.model.encoder
+    objective = task.pretrain.objective or DEFAULTS[encoder]
+    if reason := REFUSED.get((encoder, objective)):
+        raise InputError(
+            f"pretrain.objective: {encoder} cannot learn by {objective}, as {reason}. Use {DEFAULTS[encoder]}."
+        )
+    return objective
+
+
+def fit_base(tables: Tables, journal: Journal, progress: Progress) -> Base:
+    """`tables` has one example for each customer, at the end of what the base may see."""
+    task, name, everyone = tables.task, objective_of(tables.task), np.arange(len(tables.as_of))
+    progress("Reading", 0.0)
+    data = tables.encode(tables.learn(everyone))
+    progress("Reading", 1.0)
+    # A profile would tell whose slice or future it is, and leave the events unread.
+    shape = backbone_shape(data, task.model, windows_of(data, everyone), len(data), profile=name == "masked")
+    lessons = LESSONS[name](data, shape, task.pretrain.window)
+    share, by_key = held_share(len(data)), np.argsort(data.customers)
+    draws = np.repeat(by_key, lessons.draws()[by_key])
+    is_held = tables.customers.lots(task.train.seed)[draws] < share
+    rng = np.random.default_rng(task.train.seed)
+    chunks = np.array_split(rng.permutation(draws[is_held]), _steps(lessons, draws[is_held], 1))
+    held = [batch for rows in chunks[:HELD_BATCHES] if len(rows) and (batch := lessons.batch(rows, rng))]
+    if not held or is_held.all():
+        window = f", or too little of them lies a pretrain.window ({task.pretrain.window}) apart" * (
+            name == "future"
+        )
+        raise InputError(
+            f"Too few customers have events to pretrain on{window}. Add events, or check pretrain.until."
+        )
+    objective = seeded(lambda: PRETEXTS[name](encoder_of(shape)), task.train.seed).to(
+        pick_device(task.train.device)
+    )
+    halt = threading.Event()
+    with torch_threads(1) as each:
+        try:
+            (weights,) = each(
+                lambda rows: _train(task, objective, lessons, rows, held, journal, progress, halt),
+                [draws[~is_held]],
+            )
+        except Diverged as error:
+            raise journal.diverged(error, "pretrain.rate") from None
+        finally:
+            halt.set()
+    if journal.logs["base"][-1]["spread"] < COLLAPSED:
+        log.warning("The embeddings have collapsed: customers get almost one vector. Lower pretrain.rate.")
+    schema = replace(data.schema, profile=data.schema.profile if "profile" in shape.tables else None)
+    return Base(schema, shape, name, _latest(data), task.train.seed, share, weights)
+
+
+def _steps(lessons: Lessons, draws: Array, least: int) -> int:
+    wanted = max(
+        lessons.costs()[draws].sum() / lessons.whole.step_budget, len(draws) / BATCH_CUSTOMERS, least
+    )
+    return int(max(min(wanted, len(draws) // lessons.fewest), 1))
+
+
+def _train(
+    task: Task,
+    objective: Pretext,
+    lessons: Lessons,
+    draws: Array,
+    held: list[tuple[Any, ...]],
+    journal: Journal,
+    progress: Progress,
+    halt: threading.Event,
+) -> dict[str, Array]:
+    options, seed, per_epoch = task.pretrain, task.train.seed, _steps(lessons, draws, STEPS_PER_EPOCH)
+    epochs = options.epochs or min(max(round(STEPS / per_epoch), 1), MAX_EPOCHS)
+    steps = options.steps or epochs * per_epoch
+    recipe = Recipe(
+        steps=steps,
+        check_every=min(-(-steps // CHECKS), LONGEST_SPAN),
+        rate=options.rate or default_rate(lessons.shape.width),
+        decay=0.05,
+        averaging=TEACHER_STEPS
+        if objective_of(task) == "future"
+        else min(max(steps // 20, 1), TEACHER_STEPS),
+        seed=seed,
+    )
+    weights: dict[str, Array] = {}
+
+    def check(average: Pretext, step: int, loss: float, state: Callable[[], State]) -> bool:
+        figures = {"step": step, "loss": loss, **_held_out(average, held)}
+        if not np.isfinite(list(figures.values())).all():
+            raise Diverged(f"The loss turned NaN by step {step}.")
+        # The last step needs no checkpoint: the base is written next.
+        journal.keep("base", figures, state() if journal.folder and step < steps else None)
+        weights.update(arrays(average.encoder.state_dict()) if step == steps else {})
+        return True
+
+    def feed(done: int) -> Iterator[Any]:
+        for epoch in count(done // per_epoch):
+            chunks = np.array_split(np.random.default_rng([seed, epoch]).permutation(draws), per_epoch)
+            for at in range(max(done - epoch * per_epoch, 0), per_epoch):
+                if halt.is_set():
+                    return
+                progress("Pretraining", (epoch * per_epoch + at) / steps)
+                yield lessons.batch(chunks[at], np.random.default_rng([seed, epoch, at + 1]))
+
+    fit(objective, feed, recipe, check, journal.restore("base"))
+    progress("Pretraining", 1.0)
+    return weights
+
+
+def _held_out(objective: Pretext, batches: list[tuple[Any, ...]]) -> dict[str, float]:
+    """The loss on customers that training never draws, and two measures of whether their vectors collapse."""
+    device = next(objective.parameters()).device
+    noise = torch.Generator(device).manual_seed(0)
+    with torch.inference_mode():
+        losses = [objective(to_device(batch, device), noise, objective).item() for batch in batches]
+    vectors = np.concatenate([predict([objective.encoder], batch[0])[0] for batch in batches]).astype(
+        np.float64
+    )
+    vectors /= np.linalg.norm(vectors, axis=1, keepdims=True) + 1e-12
+    vectors -= vectors.mean(0)
+    covariance = vectors.T @ vectors / len(vectors)
+    variance = np.trace(covariance)
+    return {
+        "held_out_loss": float(np.mean(losses)),
+        "spread": float(variance**0.5),
+        "effective_rank": float(variance**2 / max(np.square(covariance).sum(), 1e-300)),
+    }
+
+
+def _latest(data: Dataset) -> int:
+    end = data.as_of.max()
+    known = (plan.store.known for plan in data.plans.values())
+    return max(int(times.max(where=times < end, initial=-(2**62))) for times in known)

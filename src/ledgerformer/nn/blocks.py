@@ -1,0 +1,150 @@
+"""The transformer layer, and its two ways of attending: in a sliding window, and within packed sequences."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ledgerformer.nn.batch import Group
+from ledgerformer.nn.dense import Activation, Dense, Noise, kept
+
+HEAD_SIZE, DROPOUT = 64, 0.1
+SHORT = 32  # up to this length, plain products beat a CPU's fused attention
+BARRED = -1e9
+
+
+class Block(nn.Module):
+    """A pre-norm layer, less the attention itself."""
+
+    def __init__(self, width: int, heads: int, hidden: int, activation: Activation) -> None:
+        super().__init__()
+        self.heads = heads
+        self.attention_norm, self.mlp_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.query, self.key, self.value, self.out = (Dense(width, width) for _ in range(4))
+        self.up, self.down = Dense(width, hidden, activation), Dense(hidden, width)
+
+    def finish(self, x: Tensor, attended: Tensor, noise: Noise = None) -> Tensor:
+        x = _joined(x, self.out(attended), noise)
+        return _joined(x, self.down(self.up(self.mlp_norm(x))), noise)
+
+
+def _joined(x: Tensor, branch: Tensor, noise: Noise) -> Tensor:
+    if noise is None:
+        return branch.add_(x) if branch.dtype == x.dtype else branch + x
+    return torch.addcmul(x, branch, kept(branch, DROPOUT, noise), value=1 / (1 - DROPOUT))
+
+
+class WindowBlock(Block):
+    """A causal layer in which a token attends to the last `window` tokens of its run.
+
+    Tokens come in blocks of `window`, and each block attends to itself and the one before.
+    """
+
+    def __init__(self, width: int, window: int) -> None:
+        super().__init__(width, max(width // 32, 2), 2 * width, "relu")
+        self.window = window
+        # A learnt preference for each distance, which starts out near-sighted to a different degree per head.
+        slopes = 0.25 ** torch.arange(self.heads, dtype=torch.float32)
+        self.preference = nn.Parameter(-slopes[:, None] * torch.arange(window))
+
+    @staticmethod
+    def mask(position: Tensor, window: int) -> tuple[Tensor, Tensor]:
+        """The distance from query to key [window, 2 window], and which pairs are barred [blocks, ...]."""
+        steps = torch.arange(2 * window, device=position.device)
+        distance = steps[window:, None] - steps
+        by_reach = torch.where((distance < 0) | (distance > steps[:window, None, None]), BARRED, 0.0)
+        rows = position.clamp(max=window - 1).view(-1, window) * window + steps[:window]
+        return distance.clamp(0, window - 1), F.embedding(rows, by_reach.flatten(0, 1))
+
+    def forward(self, x: Tensor, distance: Tensor, barred: Tensor) -> Tensor:
+        size, normed = x.shape[1] // self.heads, self.attention_norm(x)
+        q, k, v = (  # each [heads, blocks, window, size]
+            part(normed).view(-1, self.window, self.heads, size).permute(2, 0, 1, 3)
+            for part in (self.query, self.key, self.value)
+        )
+        k, v = (torch.cat([part.roll(1, 1), part], 2) for part in (k, v))
+        scores = (q @ k.mT).mul_(size**-0.5).add_(barred).add_(self.preference[:, None, distance])
+        return self.finish(x, (scores.softmax(-1) @ v).permute(1, 2, 0, 3).reshape(x.shape))
+
+
+class Packing(NamedTuple):
+    groups: tuple[Group, ...]
+    turns: Tensor | None = None  # [packed, 1, size / 2] complex: rotary positions
+    causal: bool = False
+
+
+def turns_of(times: Tensor, size: int = HEAD_SIZE) -> Tensor:
+    angles = times[:, None, None] * 10_000 ** -torch.linspace(0, 1 - 2 / size, size // 2, device=times.device)
+    return torch.complex(angles.cos(), angles.sin())
+
+
+class PackedBlock(Block):
+    def __init__(self, width: int) -> None:
+        super().__init__(width, width // HEAD_SIZE, 4 * width, "gelu")
+
+    def forward(self, x: Tensor, packing: Packing, noise: Noise, wanted: Tensor | None = None) -> Tensor:
+        """The outputs of all tokens, or only of those `wanted`.
+
+        If that is [sequences, n], no other token even asks a question; when causal, each must be a last token.
+        """
+        normed, turns = self.attention_norm(x), packing.turns
+        few = wanted if wanted is not None and wanted.ndim == 2 else None
+        asking = normed if few is None else normed.index_select(0, few.flatten())
+        q = _turned(self.query(asking), turns if few is None or turns is None else turns[few.flatten()])
+        k, v = _turned(self.key(normed), turns), self.value(normed)
+        sizes = [group.sequences * group.length for group in packing.groups]
+        asked = sizes if few is None else [group.sequences * few.shape[1] for group in packing.groups]
+        parts = zip(
+            packing.groups, torch.split(q, asked), torch.split(k, sizes), torch.split(v, sizes), strict=True
+        )
+        each = [self._attend(*part, packing.causal and few is None) for part in parts]
+        attended = each[0] if len(each) == 1 else torch.cat(each)
+        if wanted is not None:
+            x = x.index_select(0, wanted.flatten())
+            attended = attended.index_select(0, wanted) if few is None else attended
+        return self.finish(x, attended, noise)
+
+    def _attend(self, group: Group, q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
+        shape = q.shape
+        if not len(q):
+            return q
+        q, k, v = (
+            part.view(group.sequences, -1, self.heads, HEAD_SIZE).transpose(1, 2) for part in (q, k, v)
+        )
+        mask = None if causal or group.present is None else group.present[:, None, None]
+        if q.is_cpu and not causal and q.shape[2] <= SHORT:
+            scores = (q @ k.mT).mul_(HEAD_SIZE**-0.5)
+            scores = scores if mask is None else scores.masked_fill_(~mask, BARRED)
+            attended = _softmax(scores) @ v
+        else:
+            attended = F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal)
+        return attended.transpose(1, 2).reshape(shape)
+
+
+def _softmax(scores: Tensor) -> Tensor:
+    # Over fewer entries than a vector register holds, torch's softmax is slow along the last axis.
+    return scores.softmax(-1) if scores.shape[-1] >= 16 else scores.movedim(-1, 0).softmax(0).movedim(0, -1)
+
+
+def _turned(x: Tensor, turns: Tensor | None) -> Tensor:
+    if turns is None:
+        return x
+    pairs = torch.view_as_complex(x.float().view(len(x), x.shape[1] // HEAD_SIZE, HEAD_SIZE // 2, 2))
+    return torch.view_as_real(pairs * turns).flatten(1).to(x.dtype)
+
+
+class Stack(nn.Module):
+    """Layers over packed sequences. The last works only on the tokens that are wanted."""
+
+    def __init__(self, width: int, layers: int) -> None:
+        super().__init__()
+        self.blocks = nn.ModuleList(PackedBlock(width) for _ in range(layers))
+        self.norm = nn.LayerNorm(width)
+
+    def forward(self, x: Tensor, packing: Packing, noise: Noise, wanted: Tensor | None = None) -> Tensor:
+        if x.is_cpu and torch.is_autocast_enabled("cpu"):
+            x = x.bfloat16()  # there, casting each layer's input would cost as much as its products
+        for block in self.blocks:
+            x = block(x, packing, noise, wanted if block is self.blocks[-1] else None)
+        return self.norm(x)  # type: ignore[no-any-return]

@@ -1,0 +1,43 @@
+"""What a network is made of. This imports no torch, so that reading a model folder need not."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+EncoderName = Literal["timeline", "pragma", "nuformer"]
+Adapt = Literal["probe", "lora", "full"]
+TimeEncoding = Literal["relative", "absolute", "coarse", "both"]
+
+# Tokens that every vocabulary has.
+PADDING, LEAD, MASK, UNKNOWN, SPECIAL_TOKENS = range(5)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Shape:
+    """One encoder."""
+
+    encoder: EncoderName
+    tables: list[str]  # the streams and static tables that it reads
+    width: int
+    layers: list[int]  # for pragma: profile, event and history
+    context: int = 16  # timeline: the attention window; pragma: events; nuformer: tokens
+    time_encoding: TimeEncoding = "relative"  # nuformer
+    milestones: bool = True  # pragma
+    scales: list[list[float]] = field(default_factory=list)  # timeline: read-out days, for each key column
+    # The rest follows from the tables.
+    fields: list[int] = field(default_factory=list)  # where each field's tokens start, and the last ends
+    blank: tuple[int, int] = (0, 0)  # timeline: the tokens that start at zero
+    ordered: list[tuple[int, int, float]] = field(default_factory=list)  # tokens on a scale, and its blur
+
+    @property
+    def tokens(self) -> int:
+        return self.fields[-1]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Design:
+    """A whole network."""
+
+    backbone: Shape  # the customer's history: what a base holds
+    side: Shape  # what belongs to the task: request-time features, and streams of other keys
+    adapt: Adapt = "full"
+    columns: int = 0  # of the table that joint fusion reads

@@ -1,0 +1,105 @@
+"""From tokens to vectors, and back."""
+
+from itertools import pairwise
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from ledgerformer.nn.batch import Bags
+from ledgerformer.nn.design import Shape
+
+EMBEDDING_SCALE = 0.15
+
+
+def _sum_bags(table: Tensor, tokens: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
+    return F.embedding_bag(
+        tokens, table, offsets, mode="sum", per_sample_weights=weights, include_last_offset=True
+    )
+
+
+class _SumBags(torch.autograd.Function):
+    """The gradient of a bag sum is the transposed bag sum, which is several times faster than torch's own."""
+
+    @staticmethod
+    def forward(ctx: Any, table: Tensor, tokens: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
+        ctx.save_for_backward(tokens, weights, offsets)
+        ctx.rows = len(table)
+        return _sum_bags(table.detach(), tokens, weights, offsets)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None, None]:
+        tokens, weights, offsets = ctx.saved_tensors
+        if tokens.is_cpu and ctx.rows < 2**15:
+            order = torch.from_numpy(tokens.short().numpy().argsort(kind="stable"))  # a radix sort
+        else:
+            order = tokens.argsort(stable=True)
+        bags = torch.repeat_interleave(offsets.diff(), output_size=len(tokens)).index_select(0, order)
+        starts = F.pad(tokens.bincount(minlength=ctx.rows).cumsum(0), (1, 0)).to(bags.dtype)
+        return (
+            _sum_bags(gradient.contiguous(), bags, weights.index_select(0, order), starts),
+            None,
+            None,
+            None,
+        )
+
+
+def embedded(table: Tensor, bags: Bags) -> Tensor:
+    """A row's vector is the weighted sum of its fields' tokens."""
+    if table.requires_grad and torch.is_grad_enabled():
+        return _SumBags.apply(table, *bags)  # type: ignore[no-untyped-call, no-any-return]
+    return _sum_bags(table.detach(), *bags)
+
+
+class FieldEmbedding(nn.Module):
+    """The table of tokens. Those on a scale are blurred together, so that their effect is smooth."""
+
+    blur: Tensor
+    scales: Tensor
+    inside: Tensor
+
+    def __init__(self, shape: Shape) -> None:
+        super().__init__()
+        table = torch.randn(shape.tokens, shape.width) * EMBEDDING_SCALE
+        table[slice(*shape.blank)] = 0
+        self.table = nn.Parameter(table)
+        ordered = shape.ordered or [(0, 1, 1.0)]
+        first, end, reach = (torch.tensor(column)[:, None] for column in zip(*ordered, strict=True))
+        steps = torch.arange(int((end - first).max()))
+        inside = first + steps < end  # [scales, steps]
+        blur = torch.exp(-(((steps[:, None] - steps) / reach[:, None]) ** 2) / 2) * inside[:, None]
+        self.register_buffer("blur", F.normalize(blur * (blur > 1e-3), dim=2), persistent=False)
+        self.register_buffer("scales", (first + steps).flatten() * inside.flatten(), persistent=False)
+        self.register_buffer("inside", inside.flatten().nonzero()[:, 0], persistent=False)
+
+    def forward(self) -> Tensor:
+        blurred = self.blur @ self.table.index_select(0, self.scales).view(*self.blur.shape[:2], -1)
+        blurred = blurred.flatten(0, 1).index_select(0, self.inside).float()
+        return self.table.index_copy(0, self.scales[self.inside], blurred)
+
+
+def owners(bags: Bags) -> Tensor:
+    """The bag of each entry."""
+    return torch.repeat_interleave(bags.offsets.diff().long(), output_size=len(bags.tokens))
+
+
+def token_loss(
+    guesses: Tensor, targets: Tensor, table: Tensor, fields: list[int], smoothing: float
+) -> Tensor:
+    """The mean cross-entropy of `targets`, each among the tokens of its own field, by the tied table."""
+    targets, order = targets.long().sort(stable=True)
+    counts = torch.searchsorted(targets, targets.new_tensor(fields)).diff().tolist()
+    sizes = [end - first for first, end in pairwise(fields)]
+    parts = (
+        torch.split(guesses.index_select(0, order), counts),
+        torch.split(targets, counts),
+        torch.split(table, sizes),
+    )
+    total = guesses.sum() * 0.0  # a batch without targets still has a gradient
+    for first, own, wanted, tokens in zip(fields, *parts, strict=False):
+        if len(own):
+            total = total + F.cross_entropy(
+                own @ tokens.T, wanted - first, reduction="sum", label_smoothing=smoothing
+            )
+    return total / max(len(targets), 1)
