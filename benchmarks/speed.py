@@ -13,9 +13,12 @@ from measure import command, header, peer, row, seconds
 import ledgerformer as lf
 from ledgerformer.data.dataset import Tables
 from ledgerformer.data.decisions import TEST, TRAIN
+from ledgerformer.model.designs import design_of
 from ledgerformer.model.folds import Folds
+from ledgerformer.model.inference import margins
 from ledgerformer.model.inputs import Inputs
-from ledgerformer.model.networks import fit_networks, network_margins
+from ledgerformer.model.journal import Journal
+from ledgerformer.model.networks import Lesson, fit_networks
 from ledgerformer.progress import silent
 
 
@@ -36,13 +39,14 @@ def ours(folder):
     inputs, test = Inputs.learn(tables, tables.outcomes.rows(TRAIN)), tables.outcomes.rows(TEST)
     # Two folds each learn from half the rows: one pass over all of them, with validation on top.
     halves = Folds.cut(inputs.rows, tables.outcomes, inputs.data.customers, 2, 0)
-    networks, _ = fit_networks(inputs, halves, task, silent)
+    lesson = Lesson(inputs, halves, design_of(inputs, task.model, None), None, task.train, Journal())
+    networks, _ = fit_networks(lesson, silent)
     one, four = (replace(networks, weights=networks.weights[:1] * count) for count in (1, 4))
     return {
         "tokenise": seconds(tokenise),
-        "epoch": seconds(lambda: fit_networks(inputs, halves, task, silent)),
-        "score": seconds(lambda: network_margins(one, inputs.data, test, "cpu")),
-        "score four": seconds(lambda: network_margins(four, inputs.data, test, "cpu")),
+        "epoch": seconds(lambda: fit_networks(lesson, silent)),
+        "score": seconds(lambda: margins(one, inputs.data, test, "cpu")),
+        "score four": seconds(lambda: margins(four, inputs.data, test, "cpu")),
     }
 
 

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ledgerformer.nn.batch import Group
-from ledgerformer.nn.dense import Activation, Dense, Noise, kept
+from ledgerformer.nn.dense import Activation, Dense, Noise, kept, tiled
 
 HEAD_SIZE, DROPOUT = 64, 0.1
 SHORT = 32  # up to this length, plain products beat a CPU's fused attention
@@ -24,9 +24,21 @@ class Block(nn.Module):
         self.query, self.key, self.value, self.out = (Dense(width, width) for _ in range(4))
         self.up, self.down = Dense(width, hidden, activation), Dense(hidden, width)
 
+    def project(self, x: Tensor, asking: bool = True) -> tuple[Tensor, ...]:
+        """Keys, values and, if `asking`, queries."""
+
+        def rows(x: Tensor) -> tuple[Tensor, ...]:
+            normed = self.attention_norm(x)
+            return tuple(layer(normed) for layer in (self.key, self.value, self.query)[: 2 + asking])
+
+        return tiled(rows, x)
+
     def finish(self, x: Tensor, attended: Tensor, noise: Noise = None) -> Tensor:
-        x = _joined(x, self.out(attended), noise)
-        return _joined(x, self.down(self.up(self.mlp_norm(x))), noise)
+        def rows(x: Tensor, attended: Tensor) -> tuple[Tensor]:
+            x = _joined(x, self.out(attended), noise)
+            return (_joined(x, self.down(self.up(self.mlp_norm(x))), noise),)
+
+        return tiled(rows, x, attended)[0]
 
 
 def _joined(x: Tensor, branch: Tensor, noise: Noise) -> Tensor:
@@ -58,10 +70,10 @@ class WindowBlock(Block):
         return distance.clamp(0, window - 1), F.embedding(rows, by_reach.flatten(0, 1))
 
     def forward(self, x: Tensor, distance: Tensor, barred: Tensor) -> Tensor:
-        size, normed = x.shape[1] // self.heads, self.attention_norm(x)
-        q, k, v = (  # each [heads, blocks, window, size]
-            part(normed).view(-1, self.window, self.heads, size).permute(2, 0, 1, 3)
-            for part in (self.query, self.key, self.value)
+        size = x.shape[1] // self.heads
+        # Each is [heads, blocks, window, size].
+        k, v, q = (
+            part.view(-1, self.window, self.heads, size).permute(2, 0, 1, 3) for part in self.project(x)
         )
         k, v = (torch.cat([part.roll(1, 1), part], 2) for part in (k, v))
         scores = (q @ k.mT).mul_(size**-0.5).add_(barred).add_(self.preference[:, None, distance])
@@ -88,11 +100,11 @@ class PackedBlock(Block):
 
         If that is [sequences, n], no other token even asks a question; when causal, each must be a last token.
         """
-        normed, turns = self.attention_norm(x), packing.turns
-        few = wanted if wanted is not None and wanted.ndim == 2 else None
-        asking = normed if few is None else normed.index_select(0, few.flatten())
-        q = _turned(self.query(asking), turns if few is None or turns is None else turns[few.flatten()])
-        k, v = _turned(self.key(normed), turns), self.value(normed)
+        turns, few = packing.turns, wanted if wanted is not None and wanted.ndim == 2 else None
+        k, v, *queries = self.project(x, asking=few is None)
+        x = x if wanted is None else x.index_select(0, wanted.flatten())
+        q = queries[0] if few is None else self.query(self.attention_norm(x))
+        q, k = _turned(q, turns if few is None or turns is None else turns[few.flatten()]), _turned(k, turns)
         sizes = [group.sequences * group.length for group in packing.groups]
         asked = sizes if few is None else [group.sequences * few.shape[1] for group in packing.groups]
         parts = zip(
@@ -100,9 +112,8 @@ class PackedBlock(Block):
         )
         each = [self._attend(*part, packing.causal and few is None) for part in parts]
         attended = each[0] if len(each) == 1 else torch.cat(each)
-        if wanted is not None:
-            x = x.index_select(0, wanted.flatten())
-            attended = attended.index_select(0, wanted) if few is None else attended
+        if wanted is not None and few is None:
+            attended = attended.index_select(0, wanted)
         return self.finish(x, attended, noise)
 
     def _attend(self, group: Group, q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
@@ -113,12 +124,14 @@ class PackedBlock(Block):
             part.view(group.sequences, -1, self.heads, HEAD_SIZE).transpose(1, 2) for part in (q, k, v)
         )
         mask = None if causal or group.present is None else group.present[:, None, None]
-        if q.is_cpu and not causal and q.shape[2] <= SHORT:
-            scores = (q @ k.mT).mul_(HEAD_SIZE**-0.5)
-            scores = scores if mask is None else scores.masked_fill_(~mask, BARRED)
-            attended = _softmax(scores) @ v
-        else:
-            attended = F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal)
+        # On a CPU, bf16 attention compiles a kernel for each shape, and its backward pass is slow.
+        with torch.autocast("cpu", enabled=False):
+            q, k, v = (part.float() if part.is_cpu else part for part in (q, k, v))
+            if q.is_cpu and not causal and q.shape[2] <= SHORT:
+                scores = (q @ k.mT).mul_(HEAD_SIZE**-0.5)
+                attended = _softmax(scores if mask is None else scores.masked_fill_(~mask, BARRED)) @ v
+            else:
+                attended = F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal)
         return attended.transpose(1, 2).reshape(shape)
 
 

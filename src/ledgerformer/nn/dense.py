@@ -1,5 +1,7 @@
 """Linear layers that can take a LoRA adapter, and dropout."""
 
+import platform
+from collections.abc import Callable
 from typing import Literal
 
 import torch
@@ -9,6 +11,8 @@ from torch.nn import functional as F
 Activation = Literal["none", "relu", "gelu"]
 Noise = torch.Generator | None  # dropout is on when there is one
 LORA_RANK = 8  # alpha equals it, so an adapter's product is not scaled
+TILE_VALUES, TILE_STEP, TRAINING_TILE = 2**17, 64, 4_096
+_ONEDNN = torch.backends.mkldnn.is_available() and platform.machine() in ("x86_64", "AMD64")  # type: ignore[no-untyped-call]
 
 
 class Dense(nn.Linear):
@@ -34,8 +38,40 @@ class Dense(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         weight = self.weight if self.down is None else torch.addmm(self.weight, self.up, self.down)
+        if _suits_onednn(x):
+            algorithm = "none" if self.activation == "gelu" else ""
+            return torch.ops.mkldnn._linear_pointwise(x, weight, self.bias, self.activation, [], algorithm)  # type: ignore[no-any-return]
         y = F.linear(x, weight, self.bias)
         return y if self.activation == "none" else F.gelu(y) if self.activation == "gelu" else y.relu_()
+
+
+def _suits_onednn(x: Tensor) -> bool:
+    """Its fused fp32 layer is up to three times as fast as BLAS, for scoring on a shape that it has seen."""
+    plain = x.is_cpu and not torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu")
+    return plain and _ONEDNN and x.ndim == 2 and len(x) > 0 and len(x) % TILE_STEP == 0
+
+
+def tile_rows(width: int) -> int:
+    """Training takes larger tiles, as each costs a pass over the weights' gradients."""
+    rows = max(TILE_VALUES // width // TILE_STEP, 16) * TILE_STEP
+    return max(rows, TRAINING_TILE) if torch.is_grad_enabled() else rows
+
+
+def tiled(function: Callable[..., tuple[Tensor, ...]], *inputs: Tensor) -> tuple[Tensor, ...]:
+    """Apply a row-wise function. On a CPU that goes in tiles of a few sizes, which stay in the cache and
+    spare oneDNN from compiling a kernel for each new shape.
+    """
+    rows, width = inputs[0].shape
+    if not inputs[0].is_cpu or rows < TILE_STEP or (width < 64 and torch.is_grad_enabled()):
+        return function(*inputs)
+    size = tile_rows(width)
+    if rows <= 2 * size and rows % TILE_STEP == 0:
+        return function(*inputs)
+    tiles = list(zip(*(torch.split(x, size) for x in inputs), strict=True))
+    spare = -rows % TILE_STEP
+    tiles[-1] = tuple(F.pad(x, (0, 0, 0, spare)) for x in tiles[-1])
+    outputs = zip(*(function(*tile) for tile in tiles), strict=True)
+    return tuple(torch.cat([*own[:-1], own[-1][: len(own[-1]) - spare]]) for own in outputs)
 
 
 def chance(shape: tuple[int, ...], share: float, noise: torch.Generator) -> Tensor:

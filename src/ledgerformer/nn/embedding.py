@@ -84,6 +84,7 @@ def owners(bags: Bags) -> Tensor:
     return torch.repeat_interleave(bags.offsets.diff().long(), output_size=len(bags.tokens))
 
 
+@torch.autocast("cpu", enabled=False)  # small products of ever new shapes
 def token_loss(
     guesses: Tensor, targets: Tensor, table: Tensor, fields: list[int], smoothing: float
 ) -> Tensor:
@@ -92,7 +93,7 @@ def token_loss(
     counts = torch.searchsorted(targets, targets.new_tensor(fields)).diff().tolist()
     sizes = [end - first for first, end in pairwise(fields)]
     parts = (
-        torch.split(guesses.index_select(0, order), counts),
+        torch.split(guesses.index_select(0, order).float(), counts),
         torch.split(targets, counts),
         torch.split(table, sizes),
     )

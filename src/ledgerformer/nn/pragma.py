@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from ledgerformer.nn.batch import Group, PragmaBatch, Rows
 from ledgerformer.nn.blocks import Packing, Stack, turns_of
-from ledgerformer.nn.dense import Dense, Noise, chance
+from ledgerformer.nn.dense import TILE_STEP, Dense, Noise, chance, tile_rows
 from ledgerformer.nn.design import MASK, PADDING, UNKNOWN, Shape
 from ledgerformer.nn.encoder import Encoder
 
@@ -40,8 +40,7 @@ class Pragma(Encoder):
         return outputs.view(-1, self.size).index_select(0, batch.order).float()
 
     def events(self, events: Sequence[Rows], noise: Noise = None) -> Tensor:
-        x, groups, leads = self._packed(events)
-        return self.event(x, Packing(groups), noise, leads[:, None])  # type: ignore[no-any-return]
+        return torch.cat([self._event(tile, noise, None) for rows in events for tile in self._tiles(rows)])
 
     def masked(self, batch: PragmaBatch, masks: torch.Generator, noise: Noise) -> tuple[Tensor, Tensor]:
         """The batch lists each example's events apart, so a record has one place in one history."""
@@ -69,21 +68,39 @@ class Pragma(Encoder):
             records.append(
                 rows._replace(values=rows.values.masked_fill(hidden, MASK).masked_fill(unknown, UNKNOWN))
             )
-            guessed.append((hidden & ~unknown).flatten())
-        at = torch.cat(guessed).nonzero()[:, 0]
-        x, groups, leads = self._packed(records)
-        events, tokens = torch.split(
-            self.event(x, Packing(groups), noise, torch.cat([leads, at])), [len(leads), len(at)]
+            guessed.append(hidden & ~unknown)
+        events, tokens, record, targets, done = [], [], [], [], 0
+        for rows, original, own in zip(records, batch.records, guessed, strict=True):
+            tiles = self._tiles(rows)
+            for tile, wanted in zip(tiles, torch.split(own, [len(t.values) for t in tiles]), strict=True):
+                at = wanted.flatten().nonzero()[:, 0]
+                leads, inner = torch.split(self._event(tile, noise, at), [len(wanted), len(at)])
+                events.append(leads)
+                tokens.append(inner)
+                record.append(done + at // wanted.shape[1])
+                done += len(wanted)
+            targets.append(original.values[own])
+        history, owner = self._history(batch, torch.cat(events), noise, None), torch.cat(record)
+        around = [history.index_select(0, rows[owner]) for rows in (place, batch.leads[sequence])]
+        return torch.cat([torch.cat(tokens), *around], 1), torch.cat(targets)
+
+    def _tiles(self, rows: Rows) -> list[Rows]:
+        """On a CPU, a tile of records goes through all layers while it is in the cache."""
+        size = max(tile_rows(self.shape.width) // len(rows.keys) // TILE_STEP, 2) * TILE_STEP
+        return (
+            [rows._replace(values=part) for part in torch.split(rows.values, size)]
+            if rows.values.is_cpu
+            else [rows]
         )
-        history = self._history(batch, events, noise, None)
-        record = torch.bucketize(at, leads, right=True) - 1
-        around = [history.index_select(0, rows[record]) for rows in (place, batch.leads[sequence])]
-        return torch.cat([tokens, *around], 1), torch.cat([rows.values.flatten() for rows in batch.records])[
-            at
-        ]
+
+    def _event(self, rows: Rows, noise: Noise, also: Tensor | None) -> Tensor:
+        """The output of each record's LEAD, then those of the tokens at `also`."""
+        x, groups, leads = self._packed(rows)
+        wanted = leads[:, None] if also is None else torch.cat([leads, also])
+        return self.event(x, Packing(groups), noise, wanted)  # type: ignore[no-any-return]
 
     def _history(self, batch: PragmaBatch, records: Tensor, noise: Noise, wanted: Tensor | None) -> Tensor:
-        x, groups, leads = self._packed([batch.profile])
+        x, groups, leads = self._packed(batch.profile)
         profiles = self.profile(
             x, Packing(groups, turns_of(batch.profile_times.flatten())), noise, leads[:, None]
         )
@@ -91,18 +108,11 @@ class Pragma(Encoder):
         x = torch.cat([profiles, events, events.new_zeros(1, events.shape[1])]).index_select(0, batch.source)
         return self.history(x, Packing(batch.groups, turns_of(batch.times)), noise, wanted)  # type: ignore[no-any-return]
 
-    def _packed(self, tables: Sequence[Rows]) -> tuple[Tensor, tuple[Group, ...], Tensor]:
-        """The tokens of these records, their groups, and where each record starts."""
-        parts, groups, leads, start = [], [], [], 0
-        for rows in tables:
-            count, length = rows.values.shape
-            waves = torch.view_as_real(turns_of(rows.places, self.shape.width)).flatten(1)
-            shared = F.embedding(rows.keys, self.table) + SCALE * waves
-            parts.append(
-                self.table.index_select(0, rows.values.flatten()).view(count, *shared.shape).add_(shared)
-            )
-            groups.append(Group(count, length, rows.values != PADDING if rows.padded else None))
-            leads.append(start + length * torch.arange(count, device=shared.device))
-            start += count * length
-        x = torch.cat([part.flatten(0, 1) for part in parts]) if len(parts) > 1 else parts[0].flatten(0, 1)
-        return x, tuple(groups), torch.cat(leads)
+    def _packed(self, rows: Rows) -> tuple[Tensor, tuple[Group], Tensor]:
+        """The tokens of these records, their group, and where each record starts."""
+        count, length = rows.values.shape
+        waves = torch.view_as_real(turns_of(rows.places, self.shape.width)).flatten(1)
+        shared = F.embedding(rows.keys, self.table) + SCALE * waves
+        x = self.table.index_select(0, rows.values.flatten()).view(count, *shared.shape) + shared
+        group = Group(count, length, rows.values != PADDING if rows.padded else None)
+        return x.flatten(0, 1), (group,), length * torch.arange(count, device=x.device)

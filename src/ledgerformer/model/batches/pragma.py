@@ -24,7 +24,7 @@ def log_time(microseconds: Array) -> Array:
 
 
 class PragmaBatcher(Batcher):
-    budget, step_budget = 1_200, 2_000
+    budget, step_budget = 4_000, 2_000
 
     def __init__(self, data: Dataset, shape: Shape, hidden: Collection[str]) -> None:
         super().__init__(data, shape, hidden)
