@@ -73,7 +73,7 @@ HEADER = b"customer,time,amount,type,merchant\n"
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (HEADER + b"1,03/04/2026,1,a,b\n", "column 'time': '03/04/2026' may have .*date_order"),
+        (HEADER + b"1,03/04/2026,1,a,b\n", "column 'time': '03/04/2026' leaves the order.*date_order"),
         (HEADER + b"1,2026-02-30,1,a,b\n", "column 'time': '2026-02-30' is not a date"),
         (HEADER + b"1,,1,a,b\n", "column 'time': a row of key '1' has no time"),
         (HEADER + b"1,2026-01-01,lots,a,b\n", "column 'amount': 'lots' is not a number"),

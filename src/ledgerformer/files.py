@@ -1,5 +1,6 @@
 """Output that appears whole or not at all."""
 
+import os
 import tempfile
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
@@ -30,6 +31,9 @@ def staged(target: Path) -> Iterator[Path]:
 
 def require_free(folder: Path, ours: Collection[Path] = ()) -> None:
     """Refuse a target folder that holds anything but the files in `ours`."""
+    above = next(parent for parent in folder.resolve().parents if parent.exists())
+    if not (above.is_dir() and os.access(above, os.W_OK)):
+        raise InputError(f"{folder}: cannot write in {above}. Choose another path.")
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is a file, and would be lost. Name a new or empty folder.")
     for path in sorted(folder.glob("*")):

@@ -6,10 +6,10 @@ from typing import Any
 
 import polars as pl
 
-from ledgerformer.data.source import fold, list_files
+from ledgerformer.data.source import Source, fold, list_files
 from ledgerformer.errors import InputError
 from ledgerformer.files import staged
-from ledgerformer.spec import Task
+from ledgerformer.spec import Table, Task
 
 TaskLike = Task | str | os.PathLike[str]
 Frame = Any  # pandas if the examples are, and otherwise Polars
@@ -46,6 +46,15 @@ def require_table_path(path: Path, task: Task) -> None:
             raise InputError(
                 f"{path}: the task reads {source}, and this file would change it. Choose another path."
             )
+    if path.exists() and (columns := _columns(path)) and not {"score", "embedding"} & set(columns):
+        raise InputError(f"{path} holds another table, which would be lost. Choose another path.")
+
+
+def _columns(path: Path) -> list[str]:
+    try:
+        return list(Source(Table(path, key=""), "").names)
+    except InputError:
+        return []
 
 
 def write_table(frame: pl.DataFrame, path: Path, metadata: dict[str, str] | None = None) -> None:

@@ -21,6 +21,19 @@ def ranges(starts: Array, lengths: Array) -> Array:
     return np.asarray(np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1]))
 
 
+def rounded_down(levels: Array) -> Array:
+    """Round each of these ascending levels as far as keeps it apart from the one before.
+
+    A model folder gets passed around, and a quantile is often one customer's exact figure.
+    """
+    levels = levels.astype(np.float64)
+    gaps = np.diff(levels)
+    gaps = np.append(gaps[:1] if len(gaps) else np.abs(levels) + 1e-30, gaps)
+    step = 10.0 ** np.floor(np.log10(gaps / 2))
+    rounded = np.array([float(f"{level:.9g}") for level in np.floor(levels / step + 1e-6) * step])
+    return np.unique(np.minimum(rounded, levels))
+
+
 def pack(costs: Array, budget: float) -> list[slice]:
     """Cut a list of items into consecutive groups of about `budget` each. A larger item is never split."""
     group = offsets_of(costs)[:-1] // max(int(budget), 1)

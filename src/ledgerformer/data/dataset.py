@@ -1,7 +1,7 @@
 """A task's tables, read and tokenised: by a schema learnt from them, or by a model's."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +12,7 @@ from ledgerformer.data.decisions import Outcomes, feature_columns, require
 from ledgerformer.data.events import ROLES, Layout, Reader
 from ledgerformer.data.keys import Keys
 from ledgerformer.data.source import Source, fold
-from ledgerformer.data.store import Store
+from ledgerformer.data.store import Store, TiedVersions
 from ledgerformer.data.times import NEVER, Clock
 from ledgerformer.data.tokeniser import Block, Tokeniser
 from ledgerformer.data.views import Plan, Runs
@@ -127,8 +127,9 @@ class Tables:
         for name, reader in self.streams.items():
             spec, keys = self.task.streams[name], reader.keys
             inputs = self.inputs(reader.source, list(reader.source.names))
-            layout = reader.learn(inputs, self._horizon(keys, rows), spec.zone or self.clock.zone)
             key = None if keys is self.customers else keys.column
+            customer = self.customers.column if key and self.customers.column in reader.source.names else None
+            layout = reader.learn(inputs, self._horizon(keys, rows), spec.zone or self.clock.zone, customer)
             streams[name] = StreamSchema(layout, key, sorted(reader.roles), spec.lookback, spec.max_events)
         features = self.inputs(self.source, feature_columns(self.source, self.task.decisions))
         request = self._learn_static(self.source, self._features(features), rows, self.clock.zone)
@@ -155,6 +156,11 @@ class Tables:
             "examples": request.encode(self.source, self._features(request.columns(self.source)), self.as_of)
         }
         if (reader := self.profile) and (layout := schema.profile):
+            if reader.roles and not layout.clocks:  # dated now, though it was not in training
+                dated = reader.learn(
+                    [], np.full(len(reader.keys), NEVER), reader.source.table.zone or self.clock.zone
+                )
+                layout = replace(layout, clocks=dated.clocks)
             columns = layout.tokeniser.columns(reader.source)
             table = reader.rows_for_examples(columns, layout.clocks.get("time"), self.as_of)
             static["profile"] = layout.tokeniser.encode(reader.source, table, self.as_of)
@@ -162,7 +168,16 @@ class Tables:
         plans = {}
         for name, stream in schema.streams.items():
             reader = self.streams[name]
-            store = Store.build(reader.encoded(stream.layout), len(reader.keys), stream.lookback, stream.zone)
+            try:
+                store = Store.build(
+                    reader.encoded(stream.layout), len(reader.keys), stream.lookback, stream.zone
+                )
+            except TiedVersions as tied:
+                raise reader.source.problem(
+                    reader.roles["id"],
+                    f"rows of key '{reader.keys.names['name'][tied.key]}' share an id and a time, and differ. "
+                    f"Say which is the correction with streams.{name}.known_at or .sequence.",
+                ) from None
             _require_matches(reader, stream.layout)
             plans[name] = Plan(store, reader.keys.codes, self.as_of, stream.max_events)
         return Dataset(schema, self.index, self.customers.codes, self.as_of, static, plans)

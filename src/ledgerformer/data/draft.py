@@ -18,8 +18,9 @@ from ledgerformer.spec import Table
 from ledgerformer.spec.file import override
 
 SAMPLE_ROWS = 50_000
-_KEY = "customer|client|user|member|borrower|applicant|holder|person|seller"
+_KEY = "cust|client|user|member|borrower|applicant|holder|person|seller"
 _LABEL = "^(label|target|y)$|label|target|default|bad|churn|fraud|outcome|delinq"
+_EARLIER = "prior|prev|past|ever|has|had"
 _CUT_OFF = "as_?of|cut_?off|appl|decision"
 _PROTECTED = "^(sex|gender|race|ethnicity|religion|nationality|marital_status|age)$"
 
@@ -51,9 +52,11 @@ class _Sample:
     def flags(self) -> list[str]:
         flat = (values for values in self.rows if not values.dtype.is_nested())
         binary = [
-            v.name for v in flat if set(as_categories(v).drop_nulls()) in ({"0", "1"}, {"true", "false"})
+            v.name
+            for v in flat
+            if set(as_categories(v).drop_nulls()) in ({"0", "1"}, {"true", "false"}, {"yes", "no"})
         ]
-        return _preferring(_LABEL, binary)
+        return sorted(_preferring(_LABEL, binary), key=lambda column: bool(re.match(_EARLIER, column)))
 
 
 def _preferring(pattern: str, columns: Sequence[str]) -> list[str]:
@@ -80,8 +83,8 @@ def draft(paths: Sequence[Path], folder: Path, settings: Iterable[str]) -> str:
     )
     others = [sample for sample in samples if sample is not examples]
     candidates = [column for column in examples.names if column not in (*examples.times, *examples.flags)]
-    shared = sorted(candidates, key=lambda column: -sum(column in sample.names for sample in others))
-    keys = _preferring(_KEY, _preferring("id$", shared))
+    keys = _preferring(_KEY, _preferring("id$", candidates))
+    keys.sort(key=lambda column: -sum(column in sample.names for sample in others))
     if not keys:
         raise InputError(f"{examples.path}: no column could be the customer's key. Add one.")
 
@@ -108,7 +111,10 @@ def draft(paths: Sequence[Path], folder: Path, settings: Iterable[str]) -> str:
                 f"{sample.path}: a second table without a date. Join it to {task['profile']['path']}."
             )
         else:
-            task["profile"] = section(sample, key=key)
+            updated = next(
+                (c for c in sample.times if re.search(f"updat|modif|snapshot|valid|{_CUT_OFF}", c)), None
+            )
+            task["profile"] = section(sample, key=key, time=updated)
     roles = {"key": keys[0], "time": examples.times[0], "label": examples.flags[0], "split": "split"}
     task["examples"] = section(examples, **roles)
     protected = sorted(
@@ -127,6 +133,8 @@ def draft(paths: Sequence[Path], folder: Path, settings: Iterable[str]) -> str:
         + yaml.safe_dump(
             {key: value for key, value in task.items() if value}, sort_keys=False, allow_unicode=True
         )
+        + f"  # Other columns that could be the label: {[examples.names[c] for c in examples.flags[1:6]]}\n"
+        * (len(examples.flags) > 1)
         + "  # How long a label takes to mature:\n  # horizon: 6mo\n"
         + "  # Columns here may be outcomes. Keep only those known at the decision:\n"
         + f"  # features: {yaml.safe_dump(spare, default_flow_style=True, width=2**30, allow_unicode=True)}"

@@ -1,7 +1,7 @@
 """Reading a stream, or a dated profile: whose each row is, when it happened and when it became known."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
@@ -39,11 +39,14 @@ class Reader:
         self.join = Join(keys, source, self.key)
         self.rows = 0
 
-    def learn(self, inputs: list[str], horizon: Array, zone: str) -> Layout:
-        """Learn from the rows that training examples see: those known before `horizon[key]`."""
+    def learn(self, inputs: list[str], horizon: Array, zone: str, customer: str | None = None) -> Layout:
+        """Learn from the rows that training examples see: those known before `horizon[key]`.
+
+        `customer` is the column that tells customers apart, in a stream of another key.
+        """
         head = next(self.source.batches([self.key, *self.roles.values()]))
         clocks = {
-            role: replace(Clock(zone).learn(self.source, head[column]), date_only=False)
+            role: Clock(zone, Clock(zone).learn(self.source, head[column]).order)
             for role, column in self.roles.items()
             if role in TIME_ROLES
         }
@@ -54,7 +57,7 @@ class Reader:
         # Neither file order, nor test customers, nor later events can change the outcome.
         parts: list[tuple[pl.DataFrame, Array, Array]] = []
         bar = 2**64 - 1
-        for batch, codes in self._batches(inputs):
+        for batch, codes in self._batches([*inputs, *filter(None, [customer])]):
             times = self._times(batch, clocks)
             hashes = mixed(times["time"].view(np.uint64) ^ mixed(rank[codes]))
             keep = (_known(times) < horizon[codes]) & (hashes <= bar)
@@ -70,7 +73,8 @@ class Reader:
         times = self._times(sample, clocks)
         seen = _known(times) < horizon[codes]
         rows = sample.select(pl.selectors.by_name(*inputs)).filter(seen) if inputs else pl.DataFrame()
-        tokeniser = Tokeniser.learn(self.source, rows, codes[seen], times["time"][seen], zone)
+        owners = sample[customer].hash().to_numpy() if customer else codes
+        tokeniser = Tokeniser.learn(self.source, rows, owners[seen], times["time"][seen], zone)
         return Layout(tokeniser, clocks, float(self.join.found[trained].mean()) if trained.any() else 0.0)
 
     def encoded(self, layout: Layout) -> Iterator[tuple[dict[str, Array], Block]]:

@@ -1,6 +1,7 @@
 """How one column becomes tokens: learnt from training rows, then applied to any row."""
 
 import json
+import logging
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -10,10 +11,12 @@ import polars as pl
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from ledgerformer.compiled import compiled
-from ledgerformer.data.arrays import Array
+from ledgerformer.data.arrays import Array, rounded_down
 from ledgerformer.data.source import Source, fold
 from ledgerformer.data.spelling import as_categories, as_numbers, decimal_mark
 from ledgerformer.data.times import DAY, Clock
+
+log = logging.getLogger("ledgerformer")
 
 # Codes that every field has. PAD fills the slots that a short text leaves free.
 PAD, NULL, OTHER, FIRST = 0, 1, 2, 3
@@ -72,11 +75,8 @@ class Number:
                 return cls(name, sorted(common), special, True, mark, clock)
         if len(np.unique(owners)) < MIN_CUSTOMERS:
             return cls(name, [1.0], special, False, mark, clock)
-        # Rounded, and short of the extremes, so that no edge is one customer's exact figure.
-        edges = np.quantile(numbers, np.linspace(0.004, 0.996, QUANTILES))
-        step = 10.0 ** np.floor(np.log10(np.maximum(np.gradient(edges), np.abs(edges) * 1e-6 + 1e-30)) - 0.5)
-        rounded = {float(f"{edge:.8g}") for edge in np.round(edges / step) * step}
-        return cls(name, sorted(rounded), special, False, mark, clock)
+        edges = np.unique(np.quantile(numbers, np.linspace(0.004, 0.996, QUANTILES), method="lower"))
+        return cls(name, rounded_down(edges).tolist(), special, False, mark, clock)
 
     @property
     def size(self) -> int:
@@ -150,6 +150,13 @@ class Category:
     def encode(self, values: pl.Series, codes: Array) -> None:
         distinct, at = _distinct(values)
         names = as_categories(distinct)
+        if values.dtype.is_numeric():  # a code such as 02134 has lost its zeros
+            padded = {name.lstrip("0") or "0": name for name in reversed(self.values) if name.isdigit()}
+            names = names.replace({bare: name for bare, name in padded.items() if bare not in self.values})
+        if 0 < len(self.values) < 100 <= values.count() and not names.is_in(self.values).any():
+            log.warning(
+                "Column '%s' has none of the values that it had in training. Was it recoded?", self.name
+            )
         known = names.replace_strict(
             self.values, range(FIRST, self.size), default=OTHER, return_dtype=pl.Int16
         )

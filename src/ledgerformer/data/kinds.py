@@ -4,6 +4,7 @@ import re
 
 import polars as pl
 
+from ledgerformer.data.arrays import Array
 from ledgerformer.data.source import Source, fold
 from ledgerformer.data.spelling import as_categories, number_share, tidy
 from ledgerformer.data.times import date_share
@@ -17,38 +18,50 @@ _ID_NAME = re.compile(
 FEW = 20  # a column with no more distinct values than this is never taken for an id or for text
 
 
-def infer_kind(source: Source, values: pl.Series) -> Kind:
+def infer_kind(source: Source, values: pl.Series, owners: Array) -> Kind:
     """The kind that the task declares for this column, or else the one that its name and values suggest."""
     declared = {fold(name): kind for name, kind in source.table.kinds.items()}
+    named_as_id = bool(_ID_NAME.search(source.names[values.name]))
+    plain = values.dtype.is_numeric() or values.dtype.is_temporal() or values.dtype in (pl.String, pl.Boolean)
+    if not plain and declared.get(values.name, "id" if named_as_id else "") != "id":
+        raise source.problem(
+            values.name, f"a column of {values.dtype} cannot be an input. List it in {source.place}.ignore."
+        )
     if values.name in declared:
         return declared[values.name]
     if values.name in map(fold, source.table.special):
         return "number"
-    if _ID_NAME.search(source.names[values.name]):
+    if named_as_id and not (plain and _is_measure(values)):
         return "id"
     if values.dtype.is_temporal():
         return "date"
     if values.dtype == pl.Boolean:
         return "category"
     if values.dtype.is_numeric():
-        return "id" if _is_serial(values) else "number"
-    if values.dtype != pl.String:
-        raise source.problem(
-            values.name, f"a column of {values.dtype} cannot be an input. List it in {source.place}.ignore."
-        )
-    return _kind_of_text(source, values)
+        return "id" if _is_serial(values, owners) else "number"
+    return _kind_of_text(source, values, owners)
 
 
-def _is_serial(values: pl.Series) -> bool:
-    """Whole numbers that never repeat and are either close together or very long."""
-    values = values.drop_nulls().cast(pl.Float64)
-    if len(values) <= 5 * FEW or not values.is_unique().all() or (values != values.round()).any():
+def _is_measure(values: pl.Series) -> bool:
+    """Flags and fractions are no ids, whatever they are called: has_phone, affordability_index."""
+    names = as_categories(values.drop_nulls().head(10_000).unique())
+    flags = names.is_in(["0", "1", "true", "false", "yes", "no", "y", "n"]).all()
+    return len(names) > 0 and (flags or names.str.contains(r"^-?\d*[.,]\d+$").sum() > len(names) / 2)
+
+
+def _is_serial(values: pl.Series, owners: Array) -> bool:
+    """Whole numbers that no two customers share, and that are either close together or very long."""
+    values = values.cast(pl.Float64, strict=False)
+    if (values != values.round()).any():
+        return False
+    values = pl.DataFrame({"value": values, "owner": owners}).drop_nulls().unique()["value"]
+    if len(values) <= 5 * FEW or not values.is_unique().all():
         return False
     steps = values.sort().diff().drop_nulls()
     return (steps == 1).sum() > 0.6 * len(steps) or (values > 1e11).all()
 
 
-def _kind_of_text(source: Source, values: pl.Series) -> Kind:
+def _kind_of_text(source: Source, values: pl.Series, owners: Array) -> Kind:
     present = tidy(values).drop_nulls()
     distinct = present.unique()
     if distinct.is_empty():
@@ -65,7 +78,7 @@ def _kind_of_text(source: Source, values: pl.Series) -> Kind:
         not source.separator and distinct.str.contains(r"^\d+$").sum() > len(distinct) / 2
     )
     if number_share(distinct) >= enough and not is_code:
-        return "id" if _is_serial(present.cast(pl.Float64, strict=False)) else "number"
+        return "id" if _is_serial(values.str.strip_chars(), owners) else "number"
     names = as_categories(distinct)
     if len(names) > FEW and names.str.contains(r"\S\s+\S").sum() > len(names) / 2:
         return "text" if len(names) > 500 or len(names) > len(present) / 10 else "category"

@@ -12,6 +12,7 @@ from typing import Any
 import polars as pl
 import pyarrow as pa
 
+from ledgerformer.data.frames import from_pandas
 from ledgerformer.errors import InputError, suggest
 from ledgerformer.spec import Table
 
@@ -19,6 +20,7 @@ BATCH_ROWS = 500_000
 MAX_COLUMNS = 5_000
 HEADER_LINES = 30  # how far down a file the header may stand
 SUFFIXES = (".parquet", ".pq", ".csv", ".tsv", ".txt")
+UNREAD = (".gz", ".bz2", ".xz", ".zst", ".zip", ".xls", ".xlsx", ".orc", ".avro", ".feather", ".jsonl")
 
 
 def fold(name: str) -> str:
@@ -104,7 +106,7 @@ class Source:
         if any(name is not None and name not in frame.columns for name in frame.index.names):
             frame = frame.reset_index()
         self._distinct(map(str, frame.columns))
-        return pl.from_pandas(frame.rename(columns=str)).lazy()
+        return from_pandas(frame, self.title).lazy()
 
     def _scan(self) -> pl.LazyFrame:
         frames = [self._scan_file(file) for file in self.files]
@@ -118,6 +120,13 @@ class Source:
                     "Give all parts the same columns."
                 )
             frames[at] = frame.rename(lambda name: spelling[fold(name)])
+        schemas = [frame.collect_schema() for frame in frames]
+        for name in schemas[0]:
+            types = {schema[name].base_type() for schema in schemas if name in schema} - {pl.Null}
+            if len(types) > 1 and types & {pl.Date, pl.Datetime}:
+                raise InputError(
+                    f"{self.title}: its parts store the times in '{name}' differently. Give them one type."
+                )
         return pl.concat(frames, how="diagonal_relaxed")
 
     def _scan_file(self, file: Path) -> pl.LazyFrame:
@@ -127,9 +136,11 @@ class Source:
             raise InputError(
                 f"{file}: not a Parquet or CSV file. Its name must end in {', '.join(SUFFIXES)}."
             )
-        self.separator, line, cells = _find_header(file, self.table.key)
+        self.separator, line, cells, end = _find_header(file, self.table.key)
         self._distinct(cell for cell in cells if cell.strip())
-        frame = pl.scan_csv(file, separator=self.separator, skip_lines=line, infer_schema=False, glob=False)
+        frame = pl.scan_csv(
+            file, separator=self.separator, eol_char=end, skip_lines=line, infer_schema=False, glob=False
+        )
         # A column without a name is a row number or a trailing separator.
         return frame.select(pl.nth([at for at, cell in enumerate(cells) if cell.strip()]))
 
@@ -137,28 +148,38 @@ class Source:
 def list_files(path: Path) -> list[Path]:
     if path.is_file():
         return [path]
-    found = path.rglob("*") if path.is_dir() else map(Path, glob.glob(str(path), recursive=True))  # noqa: PTH207
-    files = sorted(file for file in found if file.suffix.lower() in SUFFIXES and file.name[0] not in "._")
-    if not files:
+    root = next(folder for folder in (path, *path.parents) if folder.is_dir())
+    found = glob.glob("**" if root == path else str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+    # Notebooks and job runners leave copies and markers under names that start with a dot or an underscore.
+    files = sorted(root / name for name in found if not any(part[0] in "._" for part in Path(name).parts))
+    for file in files:
+        if file.suffix.lower() in UNREAD:
+            raise InputError(
+                f"{file}: its rows would be left out. Convert it to Parquet or CSV, or move it away."
+            )
+    if not (files := [file for file in files if file.suffix.lower() in SUFFIXES and file.is_file()]):
         raise InputError(f"{path}: no Parquet or CSV file there. Paths are relative to the task file.")
     return files
 
 
-def _find_header(file: Path, key: str) -> tuple[str, int, list[str]]:
-    """The separator, line and cells of the first line that names the key or, failing that, the widest."""
+def _find_header(file: Path, key: str) -> tuple[str, int, list[str], str]:
+    """The separator, the header's line and cells, and the line end.
+
+    The header is the first wide line that names the key or, failing that, the first widest line.
+    """
     with file.open(encoding="utf-8-sig") as stream:
-        lines = list(islice(stream, HEADER_LINES))
-    readings = [
-        (separator, at, next(csv.reader([line], delimiter=separator)))
-        for at, line in enumerate(lines)
-        for separator in ",;\t|"
-    ]
-    filled = [[fold(cell) for cell in cells if cell.strip()] for _, _, cells in readings]
-    if not any(filled):
+        lines, end = list(islice(stream, HEADER_LINES)), "\r" if stream.newlines == "\r" else "\n"
+    if not "".join(lines).strip():
         raise InputError(f"{file}: the file is empty. It needs at least a header.")
-    widths = [len(cells) for cells in filled]
-    named = [at for at, cells in enumerate(filled) if fold(key) in cells and 2 * len(cells) > max(widths)]
-    return readings[named[0] if named else widths.index(max(widths))]
+    readings = []
+    for separator in ",;\t|":
+        rows = [next(csv.reader([line], delimiter=separator)) for line in lines]
+        widths = [max((at + 1 for at, cell in enumerate(cells) if cell.strip()), default=0) for cells in rows]
+        wide = [at for at, width in enumerate(widths) if 2 * width > max(widths) > 1]
+        named = [at for at in wide if key and fold(key) in map(fold, rows[at])]
+        at = named[0] if named else widths.index(max(widths))
+        readings.append(((bool(named), len(wide), max(widths)), (separator, at, rows[at], end)))
+    return max(readings, key=lambda reading: reading[0])[1]
 
 
 def _plain(at: int, name: str, dtype: pl.DataType) -> pl.Expr:
@@ -167,7 +188,9 @@ def _plain(at: int, name: str, dtype: pl.DataType) -> pl.Expr:
     if dtype in (pl.Categorical, pl.Enum, pl.Null, pl.Time):
         column = column.cast(pl.String)
     elif isinstance(dtype, pl.Decimal):
-        column = column.cast(pl.Float64 if dtype.scale else pl.Int128)
+        column = column.cast(pl.Float64 if dtype.scale else pl.Int64)
+    elif dtype == pl.Int128:
+        column = column.cast(pl.Int64)
     elif dtype == pl.Duration:
         column = column.dt.total_microseconds() / 1e6
     elif dtype.is_float():

@@ -5,6 +5,7 @@ import polars as pl
 from ledgerformer.data.source import Source
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "-"]
+HABIT = 10  # so many distinct values show that a file is spelt otherwise than in training
 _GROUPING = "[ \u00a0\u202f']"
 _PATTERNS = {
     ".": r"^[+-]?((\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?|\.\d+)(e[+-]?\d+)?$|^[+-]?inf(inity)?$",
@@ -53,11 +54,14 @@ def decimal_mark(source: Source, values: pl.Series, learnt: str | None = None) -
     if source.table.decimal or values.dtype != pl.String:
         return source.table.decimal
     bare = _bare(values.filter(values.str.contains("[.,]")).unique())
-    point, comma = (bare.str.contains(pattern).sum() for pattern in _PATTERNS.values())
-    if point != comma or not point:
-        return "." if point > comma else "," if comma else None
-    if learnt:
+    point, comma = (bare.str.contains(pattern) for pattern in _PATTERNS.values())
+    only = {".": int((point & ~comma).sum()), ",": int((comma & ~point).sum())}
+    likelier = max(only, key=only.__getitem__)
+    # One stray row must not change how others are read: reading it by the learnt mark will name it.
+    if learnt and (only[learnt] or only[likelier] < min(HABIT, len(bare)) or not len(bare)):
         return learnt
+    if only[likelier] or not point.any():
+        return likelier if only[likelier] else None
     if source.separator != ";" and not bare.str.contains(",").any():
         return "."
     raise source.problem(
@@ -80,6 +84,7 @@ def as_numbers(source: Source, values: pl.Series, mark: str | None = None) -> pl
     if len(unread := values.filter(~bare.str.contains(_PATTERNS[mark]))):
         raise source.problem(
             values.name,
-            f"'{unread[0][:40]}' is not a number. Correct it, or name the column in {source.place}.kinds.",
+            f"'{unread[0][:40]}' is not a number with the decimal mark '{mark}'. "
+            f"Correct it, or set {source.place}.decimal or {source.place}.kinds.",
         )
     return bare.str.replace_all("," if mark == "." else r"\.", "").str.replace(",", ".").cast(pl.Float64)

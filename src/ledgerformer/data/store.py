@@ -10,10 +10,17 @@ import polars as pl
 
 from ledgerformer.compiled import compiled
 from ledgerformer.data.arrays import Array, Spool, offsets_of, on_disk, pack
-from ledgerformer.data.times import DAY, NEVER, after
+from ledgerformer.data.times import DAY, NEVER, SECOND, after
 from ledgerformer.data.tokeniser import Block
 
 CHUNK_ROWS = 1_000_000
+
+
+class TiedVersions(Exception):
+    """Nothing says which of a key's rows with one id is the latest."""
+
+    def __init__(self, key: int) -> None:
+        self.key = key
 
 
 @dataclass(frozen=True)
@@ -119,9 +126,15 @@ def _with_spans(table: pl.DataFrame, lookback: str | None, zone: str) -> pl.Data
     if "id" in has:
         # A version ends when the next is known, even if that one dates the event later still.
         arrival = "known_at" if "known_at" in has else "time"
-        table = table.sort(
-            *pull, "id", arrival, "time", *(["sequence"] if "sequence" in has else []), "content"
-        )
+        # An original with only a date counts from that day's start, so that a correction that day follows it.
+        dated = (pl.col(arrival) == pl.col("time")) & ((pl.col("time") + 1) % (15 * 60 * SECOND) == 0)
+        order = [*pull, "id", "turn", "time", *(["sequence"] if "sequence" in has else [])]
+        table = table.with_columns(turn=pl.col(arrival) - dated.cast(pl.Int64) * (DAY - 1)).sort(order)
+        ties = (pl.col(name) == pl.col(name).shift() for name in order)
+        if len(
+            tied := table.filter(*ties, pl.col("content") != pl.col("content").shift(), pl.col("id") != 0)
+        ):
+            raise TiedVersions(tied["key"][0])
         same = pl.all_horizontal(pl.col(name) == pl.col(name).shift(-1) for name in (*pull, "id"))
         replaced = pl.when(same & (pl.col("id") != 0)).then(pl.col(arrival).shift(-1))
         table = table.with_columns(until=pl.min_horizontal("until", replaced))

@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from ledgerformer.data.source import Source
-from ledgerformer.data.spelling import as_names, tidy
+from ledgerformer.data.spelling import HABIT, as_names, tidy
 
 SECOND = 1_000_000
 HOUR = 3_600 * SECOND
@@ -34,7 +34,12 @@ def _spelt(values: pl.Series) -> pl.DataFrame:
 def date_share(text: pl.Series) -> float:
     """The share of these values that are spelt like a whole date."""
     parts = _spelt(text)
-    return parts["c"].count() / max(parts["text"].count(), 1)
+    a, b = (pl.col(part).cast(pl.Int32, strict=False).fill_null(1) for part in "ab")
+    # A sort code (20-45-77) has no month, and a version (5.1.1) no year.
+    has_year = (pl.col("a").str.len_chars() == 4) | (pl.col("c").str.len_chars() > 1)
+    return len(
+        parts.filter(pl.col("c").is_not_null(), has_year, pl.min_horizontal(a, b).is_between(1, 12))
+    ) / max(parts["text"].count(), 1)
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,7 @@ class Clock:
     zone: str = "UTC"
     order: str | None = None  # of day and month in 03/04/2026
     date_only: bool = False  # the column held only midnights, as dates do in pandas
+    utc_dates: bool = False  # it held only midnights of UTC, as dates do in some warehouses
 
     def read(self, source: Source, values: pl.Series) -> tuple[pl.Series, pl.Series]:
         """Each value's first instant in the local zone, and whether it is a date without a time."""
@@ -77,6 +83,13 @@ class Clock:
     def ends(self, source: Source, values: pl.Series) -> pl.Series:
         """For a row: a date is the last instant of its day, so that it is seen from the next."""
         starts, dated = self.read(source, values)
+        if self.utc_dates:
+            utc = starts.dt.convert_time_zone("UTC")
+            whole = _at_midnight(utc).fill_null(False)
+            starts, dated = (
+                self._localise(utc.dt.replace_time_zone(None)).zip_with(whole, starts),
+                dated | whole,
+            )
         if not dated.any():
             return starts.to_physical()
         next_day = self._localise(starts.dt.replace_time_zone(None) + timedelta(days=1))
@@ -87,7 +100,10 @@ class Clock:
         if values.dtype == pl.String:
             order = self._order(source, values.name, _spelt(values.unique()))
         starts = Clock(self.zone, order).read(source, values)[0].drop_nulls()
-        return Clock(self.zone, order, len(starts) > 0 and _at_midnight(starts).all())
+        local, utc = (
+            len(starts) > 0 and _at_midnight(starts.dt.convert_time_zone(z)).all() for z in (self.zone, "UTC")
+        )
+        return Clock(self.zone, order, local, utc and not local)
 
     def _localise(self, naive: pl.Series) -> pl.Series:
         # A repeated hour takes its later reading, which cannot leak; a skipped hour moves forward.
@@ -99,34 +115,48 @@ class Clock:
         )
 
     def _order(self, source: Source, column: str, parts: pl.DataFrame) -> str | None:
-        a, b = (pl.col(part).cast(pl.Int32, strict=False) for part in "ab")
-        unsure = parts.filter(pl.col("a").str.len_chars() < 4, a != b).with_columns(a, b)
-        if source.table.date_order or unsure.is_empty():
-            return source.table.date_order or self.order
-        if (unsure["a"] > 12).any() or (unsure["b"] > 12).any():
-            return "dmy" if (unsure["a"] > 12).any() else "mdy"
-        if self.order:
+        """The order of day, month and year. What was learnt gives way only to a whole file's habit."""
+        if source.table.date_order:
+            return source.table.date_order
+        a, b, c = (pl.col(part).cast(pl.Int32, strict=False) for part in "abc")
+        short = pl.col("c").str.len_chars() < 4
+        unsure = parts.filter(
+            pl.col("a").str.len_chars() < 4, a.is_not_null(), b.is_not_null(), short | (a != b)
+        )
+        fits = unsure.select(dmy=b <= 12, mdy=a <= 12, ymd=short & (b <= 12) & c.is_between(1, 31))
+        possible = [order for order in fits.columns if fits[order].all()]
+        if unsure.is_empty() or self.order in possible:
             return self.order
+        against = (~fits[self.order]).sum() if self.order else HABIT
+        if len(possible) == 1 and against >= min(HABIT, len(unsure)):
+            return possible[0]
+        odd = unsure.filter(~fits[self.order]) if self.order else unsure
+        cause = (
+            f"is not {self.order}, as others were"
+            if self.order
+            else "leaves the order of day, month and year open"
+        )
         raise source.problem(
-            column,
-            f"'{unsure['text'].min()!s}' may have the day or the month first. "
-            f"Set {source.place}.date_order to dmy or mdy.",
+            column, f"'{odd['text'].min()!s}' {cause}. Spell dates alike, or set {source.place}.date_order."
         )
 
     def _parse(self, source: Source, values: pl.Series) -> pl.DataFrame:
         if values.dtype != pl.String and not values.dtype.is_numeric():
             raise source.problem(values.name, f"expected dates or timestamps, found {values.dtype}.")
         parts = _spelt(values)
-        month_first = self._order(source, values.name, parts) == "mdy"
+        order = self._order(source, values.name, parts)
         a, b, c = (
             pl.col(p).str.slice(0, 4).str.replace_many(_MONTHS, [f"{m}," for m in range(1, 13)])
             for p in "abc"
         )
         a, b, c = (part.str.extract(r"^(\d+)").cast(pl.Int32) for part in (a, b, c))
-        year_first = pl.col("a").str.contains(r"^\d{4}$")
-        swapped = pl.col("a").str.contains("^[a-z]") | (pl.col("b").str.contains(r"^\d") & month_first)
+        short = pl.col("c").str.len_chars() < 4
+        year_first = pl.col("a").str.contains(r"^\d{4}$") | (short & (order == "ymd"))
+        swapped = pl.col("a").str.contains("^[a-z]") | (pl.col("b").str.contains(r"^\d") & (order == "mdy"))
+        # Years 40 to 68 may be births or maturities, so they are left unread.
+        year = pl.when(year_first).then(a).otherwise(c)
         year = (
-            pl.when(year_first).then(a).when(c < 69).then(c + 2000).when(c < 100).then(c + 1900).otherwise(c)
+            pl.when(year < 40).then(year + 2000).when(year > 99).then(year).when(year > 68).then(year + 1900)
         )
         month = pl.when(~year_first & swapped).then(a).otherwise(b)
         # A month alone (2026-03) is left unread: its first day would leak the rest of it.
@@ -149,7 +179,7 @@ class Clock:
         if len(unread := values.filter(parts["naive"].is_null() & parts["text"].is_not_null())):
             raise source.problem(
                 values.name,
-                f"'{str(unread[0])[:40]}' is not a date. Write it as 2026-03-31 or 2026-03-31 14:05:00.",
+                f"'{str(unread[0])[:40]}' is not a date. Write it in full, as 2026-03-31 or 2026-03-31 14:05:00.",
             )
         zoned = (parts["naive"] - parts["offset"]).dt.replace_time_zone("UTC").dt.convert_time_zone(self.zone)
         start = zoned.zip_with(parts["zone"].is_not_null(), self._localise(parts["naive"]))

@@ -36,7 +36,7 @@ class Tokeniser:
         """Learn every column of `rows`. `owners` tells customers apart, and dates count from `now`."""
 
         def learn(values: pl.Series) -> Field | None:
-            match infer_kind(source, values):
+            match infer_kind(source, values, owners):
                 case "number":
                     return Number.learn(source, values, owners, now, None)
                 case "date":

@@ -13,6 +13,8 @@ from ledgerformer.data.times import day_of
 from ledgerformer.evaluate.leaks import suspects
 from ledgerformer.model.inputs import Inputs
 
+FEW_MATCHES = 0.03
+
 
 def audit(tables: Tables, inputs: Inputs) -> dict[str, Any]:
     """Counts and column names only: nothing here identifies a customer."""
@@ -25,10 +27,18 @@ def audit(tables: Tables, inputs: Inputs) -> dict[str, Any]:
         reader, seen = tables.streams[name], data.plans[name].count
         described[name] = _table(tables, reader.source, reader.rows, stream.layout) | {
             "examples_with_events": float((seen > 0).mean()),
+            "joined_by": tables.source.names[reader.keys.column],
             "median_events": float(np.median(seen)),
             "windows_in_hours": inputs.aggregates.windows[name],
         }
-        if not seen.any():
+        if not reader.rows:
+            notes.append(f"{name} has no rows with a key.")
+        elif stream.layout.matched < FEW_MATCHES:
+            notes.append(
+                f"{name} has rows for {stream.layout.matched:.1%} of the training keys. "
+                f"Check that its key belongs with the examples' '{described[name]['joined_by']}'."
+            )
+        elif not seen.any():
             notes.append(f"No example sees an event of {name}: none is dated before its cut-off.")
     leaks = suspects(inputs.aggregates.features, inputs.matrix, inputs.rows, outcomes.label)
     zone = tables.clock.zone
@@ -78,7 +88,7 @@ def _split_notes(tables: Tables, outcomes: Outcomes) -> list[str]:
             continue
         open_then = outcomes.matures[fitted] > as_of[judged].min()
         own = int(outcomes.reach_into(fitted, judged, as_of, customers).sum())
-        if open_then.any() or own:
+        if own or (open_then.any() and as_of[judged].max() > as_of[fitted].min()):
             notes.append(
                 f"Label windows overlap: {max(int(open_then.sum()), own):,} {PARTS[early]} labels "
                 f"had not matured by the first {PARTS[late]} cut-off, "

@@ -17,7 +17,7 @@ from ledgerformer.model.inputs import Inputs
 from ledgerformer.model.journal import Journal
 from ledgerformer.model.predictor import Networks
 from ledgerformer.model.stopping import Watch
-from ledgerformer.model.trees import best_columns
+from ledgerformer.model.trees import best_columns, levels_of
 from ledgerformer.nn.design import Design
 from ledgerformer.nn.network import Network, encoder_of
 from ledgerformer.nn.tabular import QUANTILES
@@ -103,10 +103,9 @@ def _untrained(lesson: Lesson, feeder: Feeder, fold: int, columns: Array | None)
             False,
         )
     if network.tabular and feeder.table is not None and columns is not None:
-        ordered = np.sort(feeder.table[sample][:, columns], axis=0)  # NaN sorts last
-        places = np.linspace(0.01, 0.99, QUANTILES)[:, None] * (ordered == ordered).sum(0)
-        quantiles = np.nan_to_num(np.take_along_axis(ordered, places.astype(np.int64), 0))
-        load(network.tabular, {"chosen": columns, "quantiles": np.ascontiguousarray(quantiles.T)}, False)
+        levels = [levels_of(feeder.table[sample, column], QUANTILES) for column in columns]
+        quantiles = np.stack([own[np.arange(QUANTILES) * len(own) // QUANTILES] for own in levels])
+        load(network.tabular, {"chosen": columns, "quantiles": quantiles}, False)
     return network.to(pick_device(lesson.options.device))
 
 

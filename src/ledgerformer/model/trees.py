@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xgboost as xgb
 
-from ledgerformer.data.arrays import Array
+from ledgerformer.data.arrays import Array, rounded_down
 from ledgerformer.features.aggregates import Aggregates
 from ledgerformer.model.folds import Folds, threads
 from ledgerformer.model.inputs import Inputs
@@ -75,6 +75,15 @@ def best_columns(inputs: Inputs, folds: Folds, fold: int, count: int) -> list[in
     return (grower.columns + [at for at in inputs.free_columns if at not in grower.columns])[:count]
 
 
+def levels_of(values: Array, most: int) -> Array:
+    """Round numbers that cut a column into at most this many bins."""
+    ordered = np.sort(values[values == values])
+    levels = np.unique(ordered) if len(ordered) else np.zeros(1)
+    if len(levels) > most:
+        levels = np.unique(ordered[np.linspace(0, len(ordered) - 1, most).astype(np.int64)])
+    return rounded_down(levels).astype(np.float32)
+
+
 def _directions(inputs: Inputs) -> dict[int, int]:
     """The columns that the trees may read, each with its monotone direction or 0."""
     directions = {}
@@ -116,7 +125,7 @@ class _Grower:
             self.columns = sorted(self.columns[int(name[1:])] for name in ranked) or self.columns[:1]
         # With few columns, a tree that draws a third of them could not combine any.
         share = min(1.0, max(GROW["colsample_bytree"], 8 / len(self.columns)))
-        self._start(rows, GROW | {"colsample_bytree": share})
+        self._start(rows, GROW | {"colsample_bytree": share}, kept=True)
         self.judged = self._take(self.held)
         self.margins = np.full(len(self.held), np.log(rate / (1 - rate)), np.float32)
 
@@ -135,10 +144,16 @@ class _Grower:
     def _take(self, rows: Array) -> Array:
         return np.stack([self.matrix[rows, column] for column in self.columns], axis=1)
 
-    def _start(self, rows: Array, settings: dict[str, Any]) -> None:
+    def _start(self, rows: Array, settings: dict[str, Any], kept: bool = False) -> None:
         label, weight = self.folds.label[rows], self.folds.weight[rows]
+        matrix = self._take(rows)
+        for column in matrix.T if kept else ():
+            # Values are moved down to round levels, which then are the only thresholds that the trees can have.
+            levels = levels_of(column, settings["max_bin"])
+            below = np.maximum(np.searchsorted(levels, column, side="right") - 1, 0)
+            np.copyto(column, levels[below], where=column == column)
         self.train = xgb.QuantileDMatrix(
-            self._take(rows),
+            matrix,
             label,
             weight=weight,
             max_bin=settings["max_bin"],

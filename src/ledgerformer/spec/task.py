@@ -60,7 +60,7 @@ class Table(Section):
     ignore: Names = []
     special: dict[str, Annotated[list[float], BeforeValidator(_listed)]] = {}
     zone: Annotated[str, AfterValidator(_zone)] | None = None
-    date_order: Literal["dmy", "mdy"] | None = None
+    date_order: Literal["dmy", "mdy", "ymd"] | None = None
     decimal: Literal[".", ","] | None = None
 
     def __init__(self, path: Any = None, /, **keys: Any) -> None:
