@@ -43,11 +43,8 @@ def ours(events, examples, seed):
         base = lf.pretrain(task)
     marks = marks[-base.record["logs"]["base"][-1]["step"] :]
     frame = base.embed(lf.Task(streams=streams, examples=lf.Examples(examples, key="customer", time="as_of")))
-    return sum(count for _, count in marks) / (time_of(marks)), probe(frame["embedding"].to_numpy(), examples)
-
-
-def time_of(marks):
-    return (marks[-1][0] - marks[0][0]) * len(marks) / (len(marks) - 1)
+    speed = sum(count for _, count in marks[:-1]) / (marks[-1][0] - marks[0][0])
+    return speed, probe(frame["embedding"].to_numpy(), examples)
 
 
 def theirs(python, events, examples, seed):

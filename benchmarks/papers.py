@@ -1,4 +1,4 @@
-"""The papers' own comparisons, on subsamples. Scores are kept in a folder, so runs can stop and share the work."""
+"""The papers' own comparisons, on subsamples. Scores are kept, so runs can stop and share the work."""
 
 import argparse
 from dataclasses import replace

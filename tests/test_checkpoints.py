@@ -81,6 +81,14 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tables, tmp
     )
 
 
-def test_a_rate_that_diverges_is_named(tables):
+def test_a_rate_that_diverges_is_named_and_a_lower_one_goes_on(tables, tmp_path):
+    with pytest.raises(lf.InputError, match=r"exploded.*Lower pretrain.rate"):
+        lf.pretrain(task_of(tables, pretrain={"steps": 30, "rate": 300}), tmp_path / "base")
+    assert (
+        lf.pretrain(task_of(tables, pretrain={"steps": 30}), tmp_path / "base").record["logs"]["base"][-1][
+            "loss"
+        ]
+        < 9
+    )
     with pytest.raises(lf.InputError, match=r"NaN.*Lower train.rate"):
         lf.train(task_of(tables, train={"rate": 1e20}))

@@ -68,6 +68,18 @@ def test_init_check_train_and_score(run, tables, model, tmp_path):
     assert pl.read_parquet("examples.parquet").equals(tables["examples"])
 
 
+def test_pretrain_train_and_embed(run, tables, tmp_path):
+    write_task(tmp_path, tables)
+    code, out, _ = run("pretrain", "task.yaml", "--out", "base", "--set", "pretrain.steps=2")
+    assert (code, "up to 2026-09-30" in out) == (0, True)
+    assert run("train", "task.yaml", "--base", "base", "--out", "model", "--set", "model.adapt=probe")[0] == 0
+    for source in ("base", "model"):
+        assert run("embed", source, "task.yaml", "--out", f"{source}.parquet")[0] == 0
+    assert pl.read_parquet("base.parquet")["embedding"].equals(pl.read_parquet("model.parquet")["embedding"])
+    assert "not a model folder" in run("score", "base", "task.yaml", "--out", "scores.parquet")[2]
+    assert "would be lost" in run("train", "task.yaml", "--out", "base")[2]
+
+
 def test_the_demo_writes_a_task_that_scores_and_replaces_only_itself(run, monkeypatch, tmp_path):
     monkeypatch.setattr("ledgerformer.api.demonstration.simulate", partial(simulate, 200))
     demo = ("demo", "--out", "demo", "--set", "train.epochs=1", "--set", "train.folds=2")

@@ -14,6 +14,7 @@ from ledgerformer.model.designs import SIZES, design_of
 from ledgerformer.model.inference import Feeder
 from ledgerformer.nn.batch import Bags
 from ledgerformer.nn.blocks import PackedBlock, Packing, WindowBlock, turns_of
+from ledgerformer.nn.dense import Dense, tiled
 from ledgerformer.nn.design import Shape
 from ledgerformer.nn.embedding import embedded, token_loss
 from ledgerformer.nn.network import Network, encoder_of
@@ -90,6 +91,17 @@ def test_packed_attention_matches_each_sequence_alone(causal):
     lasts = lasts[layout.by_length]
     for wanted in (lasts, lasts[:, None]):
         torch.testing.assert_close(block(x, packing, None, wanted), found[lasts])
+
+
+@pytest.mark.parametrize("activation", ["none", "relu", "gelu"])
+def test_tiled_layers_match_plain_ones_with_their_gradients(activation):
+    layer, x = Dense(64, 96, activation), torch.randn(9_001, 64, requires_grad=True)
+    plain = getattr(F, activation, lambda y: y)(F.linear(x, layer.weight, layer.bias))
+    (found,) = tiled(lambda rows: (layer(rows),), x)
+    ours, theirs = (torch.autograd.grad(y.square().mean(), [x, *layer.parameters()]) for y in (found, plain))
+    torch.testing.assert_close(ours, theirs)
+    with torch.no_grad():
+        torch.testing.assert_close(tiled(lambda rows: (layer(rows),), x)[0], plain)
 
 
 def test_the_token_loss_is_a_softmax_within_each_field():

@@ -1,4 +1,4 @@
-"""Times pragmatiq 1.1.0 on a table of purchases. `foundation_speed.py` runs this with the peer's own Python."""
+"""Times pragmatiq 1.1.0 on a table of purchases. `foundation_speed.py` runs this."""
 
 import json
 import sys

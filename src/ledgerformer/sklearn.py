@@ -1,6 +1,5 @@
-"""Scikit-learn estimators. `X` is a frame of examples, and the task gives the streams and the columns' roles."""
+"""Scikit-learn estimators. `X` is a frame of examples, and the task gives their streams and roles."""
 
-import os
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +8,7 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d
 
-from ledgerformer.api.base import Base
+from ledgerformer.api.base import BaseLike, as_base
 from ledgerformer.api.pretraining import pretrain
 from ledgerformer.api.tasks import TaskLike, as_task
 from ledgerformer.api.training import train
@@ -17,8 +16,6 @@ from ledgerformer.data.dataset import Tables
 from ledgerformer.data.source import Source
 from ledgerformer.errors import InputError
 from ledgerformer.spec import Examples, Task
-
-BaseLike = Base | str | os.PathLike[str] | None
 
 
 def _on(task: TaskLike, examples: Any, **roles: str | None) -> Task:
@@ -37,7 +34,7 @@ class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
     it sees no outcome window however the rows are split afterwards.
     """
 
-    def __init__(self, task: TaskLike, base: BaseLike = None) -> None:
+    def __init__(self, task: TaskLike, base: BaseLike | None = None) -> None:
         self.task, self.base = task, base
 
     def fit(self, X: Any, y: Any = None) -> Self:
@@ -47,7 +44,7 @@ class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
             options = task.pretrain.model_copy(update={"until": task.pretrain.until or first})
             self.base_ = pretrain(task.model_copy(update={"pretrain": options}))
         else:
-            self.base_ = self.base if isinstance(self.base, Base) else Base.load(self.base)
+            self.base_ = as_base(self.base)
         self._n_features_out = self._vectors(X.head(1)).shape[1]
         return self
 
@@ -63,7 +60,7 @@ class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator)
 class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     """`train` on all of `X`, with held-out customers for validation. The fitted model is `model_`."""
 
-    def __init__(self, task: TaskLike, base: BaseLike = None) -> None:
+    def __init__(self, task: TaskLike, base: BaseLike | None = None) -> None:
         self.task, self.base = task, base
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:

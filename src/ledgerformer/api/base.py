@@ -1,7 +1,7 @@
 """A pretrained backbone: embed with it, save it and load it."""
 
 import os
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,6 +13,7 @@ from ledgerformer.api.tasks import Frame, TaskLike, as_task
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.customers import every_customer
 from ledgerformer.data.dataset import Tables
+from ledgerformer.errors import InputError
 from ledgerformer.model import base, folder
 from ledgerformer.model.journal import EVENTS, events
 
@@ -44,10 +45,7 @@ class Base:
         def compute() -> tuple[pl.DataFrame, Array, Array]:
             tables = Tables(given if given.examples else every_customer(given))
             backbone.require_fit(tables)
-            # The cut-offs are this task's own, so they are read in its own way.
-            schema = replace(
-                backbone.schema, request=replace(backbone.schema.request, clocks={"time": tables.clock})
-            )
+            schema = backbone.reading(tables)
             data = Tables(tables.task, schema).encode(schema)
             vectors = base_vectors(backbone.shape, backbone.weights, data, given.train.device)
             return data.index, vectors, np.zeros(len(data), bool)
@@ -61,3 +59,12 @@ class Base:
     @classmethod
     def load(cls, path: str | os.PathLike[str]) -> Self:
         return cls(*folder.load_base(Path(path)))
+
+
+BaseLike = Base | str | os.PathLike[str]
+
+
+def as_base(given: BaseLike) -> Base:
+    if not isinstance(given, Base | str | os.PathLike):
+        raise InputError(f"Expected a base from `pretrain` or its folder, not {type(given).__name__}.")
+    return given if isinstance(given, Base) else Base.load(given)

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from ledgerformer.api.base import Base
+from ledgerformer.api.base import Base, BaseLike, as_base
 from ledgerformer.api.model import Model
 from ledgerformer.api.records import record_of, run_of
 from ledgerformer.api.tasks import TaskLike, as_task, per_example, require_table_path, write_table
@@ -31,7 +31,7 @@ def train(
     task: TaskLike,
     out: str | os.PathLike[str] | None = None,
     *,
-    base: Base | str | os.PathLike[str] | None = None,
+    base: BaseLike | None = None,
     progress: Progress = silent,
 ) -> Model:
     """Fit the trees, the network and their hybrid, choose on validation, and compare them on the test rows.
@@ -39,7 +39,7 @@ def train(
     With `out`, the model is saved in that folder, the out-of-fold scores in a file beside it, and a run that
     was cut short resumes from its checkpoints. With `base`, the network starts from that backbone.
     """
-    base = base if base is None or isinstance(base, Base) else Base.load(base)
+    base = None if base is None else as_base(base)
     return train_against(as_task(task), {}, None if out is None else Path(out), base, progress)
 
 
@@ -65,6 +65,11 @@ def train_against(
     journal = Journal(out, run_of(record))
     inputs = Inputs.learn(tables, outcomes.rows(TRAIN), progress, backbone)
     findings = audit(tables, inputs)
+    if base and base.backbone.latest > outcomes.matures[inputs.rows].max():
+        findings["warnings"].append(
+            f"The base saw events up to {base.record['until']}, after the last training label matured. "
+            "The network has had newer data than the trees."
+        )
     fitted = fit_predictor(
         tables, inputs, backbone, (outcomes.rows(VALID), outcomes.rows(TEST)), journal, progress
     )

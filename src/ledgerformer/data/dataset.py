@@ -117,6 +117,13 @@ class Tables:
 
     @cached_property
     def outcomes(self) -> Outcomes:
+        """With enough of both classes to train on."""
+        outcomes = self.unchecked_outcomes
+        outcomes.require_classes(self.source, fold(self.task.decisions.label or ""), self.customers.codes)
+        return outcomes
+
+    @cached_property
+    def unchecked_outcomes(self) -> Outcomes:
         examples, seed = self.task.decisions, self.task.train.seed
         return Outcomes.read(self.source, examples, self.as_of, self.customers.codes, self.clock.zone, seed)
 
@@ -175,8 +182,8 @@ class Tables:
             except TiedVersions as tied:
                 raise reader.source.problem(
                     reader.roles["id"],
-                    f"rows of key '{reader.keys.names['name'][tied.key]}' share an id and a time, and differ. "
-                    f"Say which is the correction with streams.{name}.known_at or .sequence.",
+                    f"rows of key '{reader.keys.names['name'][tied.key]}' share an id and a time, "
+                    f"and differ. Say which is the correction with streams.{name}.known_at or .sequence.",
                 ) from None
             _require_matches(reader, stream.layout)
             plans[name] = Plan(store, reader.keys.codes, self.as_of, stream.max_events)

@@ -95,11 +95,9 @@ class Outcomes:
             part, how = given.fill_null(UNUSED).to_numpy().astype(np.int8), f"as given in '{examples.split}'"
         else:
             part, how = _split(as_of, matures, customers, ~np.isnan(label), zone, seed)
-        outcomes = cls(label, weight, matures, part, how)
-        outcomes._require_classes(source, roles["label"], customers)
-        return outcomes
+        return cls(label, weight, matures, part, how)
 
-    def _require_classes(self, source: Source, column: str, customers: Array) -> None:
+    def require_classes(self, source: Source, column: str, customers: Array) -> None:
         for part, least in ((TRAIN, MIN_PER_CLASS), (VALID, 1), (TEST, 1)):
             rows = self.rows(part)
             counts = [len(np.unique(customers[rows[self.label[rows] == value]])) for value in (0, 1)]

@@ -13,7 +13,7 @@ def from_pandas(frame: Any, title: str) -> pl.DataFrame:
     columns = []
     for name, values in frame.items():
         try:
-            columns.append(pl.from_pandas(_typed(values)).alias(str(name)))
+            columns.append(pl.Series(str(name), pl.from_pandas(_typed(values))))
         except (pa.ArrowException, pl.exceptions.PolarsError, TypeError, ValueError) as error:
             cause = str(error).splitlines()[0]
             raise InputError(

@@ -24,7 +24,7 @@ def key_names(source: Source, values: pl.Series) -> pl.Series:
     return names.set((names == "").fill_null(False), None)
 
 
-def _loose(names: pl.Series) -> pl.Series:
+def loose(names: pl.Series) -> pl.Series:
     """What is left of a key after a spreadsheet or a change of case."""
     return names.str.replace(r"^0+(\d+)$", "${1}").str.to_lowercase()
 
@@ -37,7 +37,7 @@ class Keys:
         self.is_text = values.dtype == pl.String
         names = key_names(source, values)
         distinct = names.drop_nulls().unique()
-        self.names = distinct.to_frame("name").with_columns(loose=_loose(distinct)).sort("loose", "name")
+        self.names = distinct.to_frame("name").with_columns(loose=loose(distinct)).sort("loose", "name")
         self.names = self.names.with_row_index("code")
         # One for each example; -1 where it has no key.
         self.codes: NDArray[np.int32] = self._look_up(names, self.names["name"], self.names["code"])
@@ -69,7 +69,7 @@ class Join:
         distinct = values.drop_nulls().unique()
         names = key_names(self.source, distinct)
         self.sample = self.sample or next(iter(names.drop_nulls().sort()), None)
-        table = pl.DataFrame({"value": distinct, "theirs": names, "loose": _loose(names)})
+        table = pl.DataFrame({"value": distinct, "theirs": names, "loose": loose(names)})
         pairs = table.join(self.keys.names, on="loose")
         self._near.append(pairs.select("loose", "theirs", "name").unique())
         # Integers have lost their leading zeros, so 007 is 7. Text on both sides must match as it stands.

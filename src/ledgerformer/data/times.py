@@ -179,7 +179,8 @@ class Clock:
         if len(unread := values.filter(parts["naive"].is_null() & parts["text"].is_not_null())):
             raise source.problem(
                 values.name,
-                f"'{str(unread[0])[:40]}' is not a date. Write it in full, as 2026-03-31 or 2026-03-31 14:05:00.",
+                f"'{str(unread[0])[:40]}' is not a date. "
+                "Write it in full, as 2026-03-31 or 2026-03-31 14:05:00.",
             )
         zoned = (parts["naive"] - parts["offset"]).dt.replace_time_zone("UTC").dt.convert_time_zone(self.zone)
         start = zoned.zip_with(parts["zone"].is_not_null(), self._localise(parts["naive"]))

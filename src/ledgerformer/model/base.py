@@ -5,10 +5,12 @@ from typing import Any
 
 from ledgerformer.data.dataset import Schema, Tables
 from ledgerformer.data.decisions import PARTS, TEST, VALID
+from ledgerformer.data.events import Layout
 from ledgerformer.data.source import fold
 from ledgerformer.data.times import day_of
 from ledgerformer.errors import InputError
 from ledgerformer.nn.design import Shape
+from ledgerformer.spec import Table
 
 
 @dataclass(frozen=True)
@@ -35,9 +37,8 @@ class Base:
             known = {fold(field.name): field.name for field in tokeniser.fields}
             inputs = tables.inputs(reader.source, list(reader.source.names))
             for column in known.keys() - set(inputs):
-                odd.append(
-                    f"{name}.{known[column]} is {'not an input' if column in reader.source.names else 'missing'}"
-                )
+                state = "not an input" if column in reader.source.names else "missing"
+                odd.append(f"{name}.{known[column]} is {state}")
             for column in set(inputs) - known.keys() - set(map(fold, tokeniser.ids)):
                 odd.append(f"{name}.{reader.source.names[column]} is new")
             if name in self.schema.streams and "account" in {*self.schema.streams[name].roles} ^ {
@@ -46,14 +47,36 @@ class Base:
                 odd.append(
                     f"{name} has {'an' if 'account' in reader.roles else 'no'} account key, unlike the base"
                 )
+            special = {fold(column): codes for column, codes in reader.source.table.special.items()}
+            for number in tokeniser.numbers:
+                if special.get(fold(number.name), []) != number.special and fold(number.name) in inputs:
+                    odd.append(f"{name}.{number.name} has other special codes")
         _refuse(odd)
+
+    def reading(self, tables: Tables) -> Schema:
+        """The base's schema, with the task's own zones and limits on history."""
+
+        def zoned(layout: Layout, table: Table) -> Layout:
+            zone = table.zone or tables.clock.zone
+            return replace(
+                layout, clocks={role: replace(own, zone=zone) for role, own in layout.clocks.items()}
+            )
+
+        task, profile, streams = tables.task, self.schema.profile, {}
+        for name, stream in self.schema.streams.items():
+            spec = task.streams[name]
+            layout = zoned(stream.layout, spec)
+            streams[name] = replace(stream, layout=layout, lookback=spec.lookback, max_events=spec.max_events)
+        request = replace(self.schema.request, clocks={"time": tables.clock})
+        return Schema(streams, zoned(profile, task.profile) if profile and task.profile else None, request)
 
     def require_unseen_period(self, tables: Tables) -> None:
         zone = tables.clock.zone
         for part in (TEST, VALID):
             if len(rows := tables.outcomes.rows(part)) and (start := tables.as_of[rows].min()) <= self.latest:
                 raise InputError(
-                    f"The base has seen events up to {day_of(self.latest, zone)}, and the {PARTS[part]} period "
+                    f"The base has seen events up to {day_of(self.latest, zone)}, "
+                    f"and the {PARTS[part]} period "
                     f"starts on {day_of(start, zone)}. Pretrain it with pretrain.until={day_of(start, zone)}."
                 )
 
@@ -66,11 +89,6 @@ class Base:
                 other = own.get(fold(field.name), field)
                 if (field.kind == "number") != (other.kind == "number") and getattr(other, "values", True):
                     odd.append(f"{name}.{field.name} is a {other.kind}, and was a {field.kind}")
-                elif (
-                    getattr(field, "special", None) != getattr(other, "special", None)
-                    and field.kind == other.kind
-                ):
-                    odd.append(f"{name}.{field.name} has other special codes")
         _refuse(odd)
         streams, profile = dict(schema.streams), schema.profile
         for name, stream in self.schema.streams.items():

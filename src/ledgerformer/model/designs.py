@@ -27,7 +27,7 @@ SIZES: dict[EncoderName, dict[str, tuple[int, list[int], int]]] = {
         "L": (1_024, [24], 2_048),
     },
 }
-JOINT_COLUMNS = 64
+JOINT_COLUMNS, MAX_WINDOW = 64, 128
 DEFAULT_ADAPT: Adapt = "lora"
 
 
@@ -44,6 +44,10 @@ def backbone_shape(
     tables += ["profile"] * (encoder == "pragma" and profile and "profile" in data.static)
     size = options.size if options.size != "auto" else "tiny" if rows < 1e6 else "S" if rows < 2e7 else "M"
     width, layers, context = SIZES[encoder][size]
+    if encoder == "timeline" and (options.context or 0) > MAX_WINDOW:
+        raise InputError(
+            f"model.context: timeline's attention window is at most {MAX_WINDOW}. It reads all history anyway."
+        )
     shape = Shape(
         encoder=encoder,
         tables=tables,
@@ -66,7 +70,8 @@ def design_of(inputs: Inputs, options: ModelOptions, base: Base | None) -> Desig
     for key in ("encoder", "context", "time_encoding", "milestones") if base else ():
         if base and key in options.model_fields_set and getattr(options, key) != getattr(base.shape, key):
             raise InputError(
-                f"model.{key} is {getattr(options, key)}, and the base has {getattr(base.shape, key)}. Remove the key."
+                f"model.{key} is {getattr(options, key)}, and the base has {getattr(base.shape, key)}. "
+                "Remove the key."
             )
     if base and options.size != "auto" and SIZES[base.shape.encoder][options.size][0] != base.shape.width:
         raise InputError(f"model.size is {options.size}, and the base has another size. Remove the key.")

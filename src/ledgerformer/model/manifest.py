@@ -59,7 +59,8 @@ class Format:
         path = folder / f"{self.name}.json"
         if not self.holds(folder):
             raise InputError(
-                f"{folder}: not a {self.name} folder, as it has no {path.name}. `{self.command} --out` writes one."
+                f"{folder}: not a {self.name} folder, as it has no {path.name}. "
+                f"`{self.command} --out` writes one."
             )
         content = _read(path)
         try:

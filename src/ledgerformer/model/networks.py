@@ -23,7 +23,7 @@ from ledgerformer.nn.network import Network, encoder_of
 from ledgerformer.nn.tabular import QUANTILES
 from ledgerformer.progress import Progress, shared
 from ledgerformer.spec import TrainOptions
-from ledgerformer.training.loop import Diverged, Recipe, State, default_rate, fit, pick_device
+from ledgerformer.training.loop import Diverged, Recipe, State, default_rate, fit, pick_device, require_sane
 from ledgerformer.training.objectives import Supervised
 
 STEPS_PER_EPOCH = 40  # unless that would make batches smaller or larger than these limits
@@ -137,14 +137,15 @@ def _train(
         margins = np.concatenate(
             [predict([average.network], batch)[0] for batch in built or map(feeder.build, held)]
         )
-        if not np.isfinite(margins).all():
-            raise Diverged(f"The loss turned NaN by step {step}.")
+        with np.errstate(invalid="ignore"):
+            held_out = float(folds.losses(watch.rows, margins).mean())
+        require_sane(held_out, max(watch.uninformed[2] / len(watch.rows), 0.5), step)
         if watch.improves(step, margins):
             watch.weights = arrays({k: v for k, v in average.network.state_dict().items() if k not in frozen})
         figures = {
             "step": step,
             "loss": loss,
-            "held_out_loss": float(folds.losses(watch.rows, margins).mean()),
+            "held_out_loss": held_out,
         }
         lesson.journal.keep(name, figures, state() | watch.state() if lesson.journal.folder else None)
         report(step / watch.last_step)

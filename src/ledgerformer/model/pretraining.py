@@ -23,7 +23,16 @@ from ledgerformer.model.pretexts import LESSONS, Lessons
 from ledgerformer.nn.network import encoder_of
 from ledgerformer.progress import Progress
 from ledgerformer.spec import Task
-from ledgerformer.training.loop import Diverged, Recipe, State, default_rate, fit, pick_device, to_device
+from ledgerformer.training.loop import (
+    Diverged,
+    Recipe,
+    State,
+    default_rate,
+    fit,
+    pick_device,
+    require_sane,
+    to_device,
+)
 from ledgerformer.training.objectives import PRETEXTS, Pretext
 
 log = logging.getLogger("ledgerformer")
@@ -44,7 +53,8 @@ def objective_of(task: Task) -> str:
     objective = task.pretrain.objective or DEFAULTS[encoder]
     if reason := REFUSED.get((encoder, objective)):
         raise InputError(
-            f"pretrain.objective: {encoder} cannot learn by {objective}, as {reason}. Use {DEFAULTS[encoder]}."
+            f"pretrain.objective: {encoder} cannot learn by {objective}, as {reason}. "
+            f"Use {DEFAULTS[encoder]}."
         )
     return objective
 
@@ -122,11 +132,12 @@ def _train(
         seed=seed,
     )
     weights: dict[str, Array] = {}
+    untrained = _held_out(objective.eval(), held)["held_out_loss"]
+    objective.train()
 
     def check(average: Pretext, step: int, loss: float, state: Callable[[], State]) -> bool:
         figures = {"step": step, "loss": loss, **_held_out(average, held)}
-        if not np.isfinite(list(figures.values())).all():
-            raise Diverged(f"The loss turned NaN by step {step}.")
+        require_sane(figures["held_out_loss"], untrained, step)
         # The last step needs no checkpoint: the base is written next.
         journal.keep("base", figures, state() if journal.folder and step < steps else None)
         weights.update(arrays(average.encoder.state_dict()) if step == steps else {})

@@ -148,7 +148,7 @@ class _Grower:
         label, weight = self.folds.label[rows], self.folds.weight[rows]
         matrix = self._take(rows)
         for column in matrix.T if kept else ():
-            # Values are moved down to round levels, which then are the only thresholds that the trees can have.
+            # Values are moved down to round levels, which then are the only possible thresholds.
             levels = levels_of(column, settings["max_bin"])
             below = np.maximum(np.searchsorted(levels, column, side="right") - 1, 0)
             np.copyto(column, levels[below], where=column == column)

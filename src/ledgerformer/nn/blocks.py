@@ -98,7 +98,7 @@ class PackedBlock(Block):
     def forward(self, x: Tensor, packing: Packing, noise: Noise, wanted: Tensor | None = None) -> Tensor:
         """The outputs of all tokens, or only of those `wanted`.
 
-        If that is [sequences, n], no other token even asks a question; when causal, each must be a last token.
+        If that is [sequences, n], no other token has a query; when causal, each must be a last token.
         """
         turns, few = packing.turns, wanted if wanted is not None and wanted.ndim == 2 else None
         k, v, *queries = self.project(x, asking=few is None)

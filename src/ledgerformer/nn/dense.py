@@ -2,7 +2,7 @@
 
 import platform
 from collections.abc import Callable
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
@@ -38,17 +38,43 @@ class Dense(nn.Linear):
 
     def forward(self, x: Tensor) -> Tensor:
         weight = self.weight if self.down is None else torch.addmm(self.weight, self.up, self.down)
-        if _suits_onednn(x):
-            algorithm = "none" if self.activation == "gelu" else ""
-            return torch.ops.mkldnn._linear_pointwise(x, weight, self.bias, self.activation, [], algorithm)  # type: ignore[no-any-return]
-        y = F.linear(x, weight, self.bias)
+        if not _suits_onednn(x):
+            y = F.linear(x, weight, self.bias)
+        elif torch.is_grad_enabled():
+            y = _Product.apply(x, weight, self.bias)  # type: ignore[no-untyped-call]
+        else:
+            return _onednn(x, weight, self.bias, self.activation)
         return y if self.activation == "none" else F.gelu(y) if self.activation == "gelu" else y.relu_()
 
 
 def _suits_onednn(x: Tensor) -> bool:
-    """Its fused fp32 layer is up to three times as fast as BLAS, for scoring on a shape that it has seen."""
-    plain = x.is_cpu and not torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu")
-    return plain and _ONEDNN and x.ndim == 2 and len(x) > 0 and len(x) % TILE_STEP == 0
+    """Its fp32 layer is up to three times as fast as BLAS, on a shape that it has seen."""
+    plain = _ONEDNN and x.is_cpu and not torch.is_autocast_enabled("cpu")
+    return plain and x.ndim == 2 and len(x) > TILE_STEP and len(x) % TILE_STEP == 0
+
+
+def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: Activation = "none") -> Tensor:
+    algorithm = "none" if activation == "gelu" else ""
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, activation, [], algorithm)  # type: ignore[no-any-return]
+
+
+class _Product(torch.autograd.Function):
+    """oneDNN's layer has no gradient of its own."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(x, weight)
+        return _onednn(x, weight, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None]:
+        (x, weight), (_, for_weight, for_bias) = ctx.saved_tensors, ctx.needs_input_grad
+        gradient = gradient.contiguous()
+        of_weight = None
+        if for_weight:  # the first factor is copied, so it is the narrower one
+            wide = gradient.shape[1] > x.shape[1]
+            of_weight = _onednn(x.T, gradient.T).T if wide else _onednn(gradient.T, x.T)
+        return _onednn(gradient, weight.T.contiguous()), of_weight, gradient.sum(0) if for_bias else None
 
 
 def tile_rows(width: int) -> int:

@@ -84,7 +84,6 @@ def owners(bags: Bags) -> Tensor:
     return torch.repeat_interleave(bags.offsets.diff().long(), output_size=len(bags.tokens))
 
 
-@torch.autocast("cpu", enabled=False)  # small products of ever new shapes
 def token_loss(
     guesses: Tensor, targets: Tensor, table: Tensor, fields: list[int], smoothing: float
 ) -> Tensor:
@@ -100,7 +99,9 @@ def token_loss(
     total = guesses.sum() * 0.0  # a batch without targets still has a gradient
     for first, own, wanted, tokens in zip(fields, *parts, strict=False):
         if len(own):
+            with torch.autocast("cpu", enabled=False):  # bf16 would compile a kernel for each new shape
+                logits = own @ tokens.T
             total = total + F.cross_entropy(
-                own @ tokens.T, wanted - first, reduction="sum", label_smoothing=smoothing
+                logits, wanted - first, reduction="sum", label_smoothing=smoothing
             )
     return total / max(len(targets), 1)

@@ -1,4 +1,4 @@
-"""The `nuformer` encoder: events spelt out as tokens, read by a causal decoder without position embeddings."""
+"""The `nuformer` encoder: events as tokens, read by a causal decoder without position embeddings."""
 
 import torch
 from torch import Tensor, nn

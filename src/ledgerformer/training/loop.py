@@ -21,7 +21,13 @@ State = dict[str, Any]  # NumPy arrays by name
 
 
 class Diverged(ArithmeticError):
-    """The loss or the weights stopped being finite."""
+    """The loss or the weights stopped being finite, or are about to."""
+
+
+def require_sane(loss: float, untrained: float, step: int) -> None:
+    """A state that fails this must not become a checkpoint."""
+    if not loss < 20 * untrained + 1:
+        raise Diverged(f"The loss {'turned NaN' if loss != loss else 'exploded'} by step {step}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -76,7 +82,7 @@ def fit(
 
     `batches(n)` gives the batches after step n; None is a draw with nothing to learn from.
     `check` gets the averaged objective, the step, the mean loss
-    and a call that returns the state, and says whether to go on. Given such a state, training resumes from it.
+    and a call that returns the state, and says whether to go on. Training can `resume` from such a state.
     """
     device = next(objective.parameters()).device
     mixed = gains_from_bf16(objective) if mixed is None else mixed

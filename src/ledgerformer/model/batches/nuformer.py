@@ -1,4 +1,4 @@
-"""Batches for the `nuformer` encoder. An event is its time, its amount's sign and size, its fields, and a mark."""
+"""Batches for the `nuformer` encoder. An event is its time, its amount, its other fields, and a separator."""
 
 from collections.abc import Collection
 from dataclasses import replace
