@@ -42,10 +42,13 @@ def test_the_folder_records_how_it_was_made(saved):
     assert record["versions"]["polars"] == pl.__version__
 
 
-def test_a_folder_of_format_version_1_gives_the_scores_that_it_gave(tables):
+def test_folders_of_format_version_1_give_what_they_gave(tables):
     stored = Path(__file__).parent / "stored"
-    expected = json.loads((stored / "scores-1.json").read_text())
-    np.testing.assert_allclose(hybrid(lf.Model.load(stored / "model-1"), tables)[::24], expected, atol=1e-5)
+    expected = json.loads((stored / "expected.json").read_text())
+    scores = hybrid(lf.Model.load(stored / "model-1"), tables)
+    np.testing.assert_allclose(scores[::24], expected["scores"], atol=1e-5)
+    vectors = lf.Base.load(stored / "base-1").embed(task_of(tables))["embedding"]
+    np.testing.assert_allclose(vectors[700], expected["vector"], atol=1e-4)
 
 
 @pytest.mark.parametrize("name", ["model.json", "trees-1.ubj", "network-0.safetensors"])

@@ -27,8 +27,8 @@ def every_customer(task: Task, until: int | None = None) -> Task:
         }
     elif len(keys_named := sorted({fold(stream.key) for stream in streams.values()})) > 1:
         raise InputError(
-            f"The streams have several keys ({', '.join(keys_named)}). Give the customer's one name and leave "
-            "out the other streams, or add `examples`, which says whose key is whose."
+            f"The streams have several keys ({', '.join(keys_named)}). Give the customer's one name and "
+            "leave out the other streams, or add `examples`, which says whose key is whose."
         )
     found, end = [], -NEVER
     for name, stream in streams.items():

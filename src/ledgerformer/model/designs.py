@@ -45,9 +45,7 @@ def backbone_shape(
     size = options.size if options.size != "auto" else "tiny" if rows < 1e6 else "S" if rows < 2e7 else "M"
     width, layers, context = SIZES[encoder][size]
     if encoder == "timeline" and (options.context or 0) > MAX_WINDOW:
-        raise InputError(
-            f"model.context: timeline's attention window is at most {MAX_WINDOW}. It reads all history anyway."
-        )
+        raise InputError(f"model.context: timeline's attention window is at most {MAX_WINDOW}. Lower it.")
     shape = Shape(
         encoder=encoder,
         tables=tables,

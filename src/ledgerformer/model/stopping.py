@@ -23,6 +23,7 @@ class Watch:
         self.margins = np.full(len(rows), np.log(base_rate / (1 - base_rate)))
         self.uninformed = self.judges @ folds.losses(rows, self.margins)
         self.best, self.deadline = np.full(3, np.inf), np.full(3, steps)
+        self.search = min(SEARCH, PATIENCE + len(folds.rows) // 100)  # few rows hide no subtle pattern
         self.weights: dict[str, Array] = {}  # of the best network so far
 
     def state(self) -> dict[str, Array]:
@@ -50,7 +51,7 @@ class Watch:
         for judge in np.flatnonzero(better):
             if losses[judge] < self.best[judge] - 3e-4 * self.uninformed[judge]:
                 # Order and timing are found after a plateau, so a network that knows nothing yet gets longer.
-                checks = PATIENCE if losses[judge] < 0.98 * self.uninformed[judge] else SEARCH
+                checks = PATIENCE if losses[judge] < 0.98 * self.uninformed[judge] else self.search
                 self.deadline[judge] = min(step + max(checks * self.every, step // 2), self.steps)
             self.best[judge] = losses[judge]
             if judge < 2:
