@@ -17,7 +17,7 @@ from sklearn.preprocessing import StandardScaler
 import ledgerformer as lf
 from ledgerformer.model.batches.timeline import TimelineBatcher
 
-EPOCHS, SEEDS = 5, (0, 1, 2)
+EPOCHS, SEEDS = 3, (0, 1, 2)
 
 
 def probe(vectors, examples):

@@ -47,7 +47,7 @@ def flops(base, task):
     rows, counted = np.arange(8), {}
     for job, apart in (("pretraining", True), ("embedding", False)):
         batch = to_device(batcher.build(rows, apart), torch.device("cpu"))
-        with FlopCounterMode(display=False) as counter:
+        with mock.patch("ledgerformer.nn.dense._ONEDNN", False), FlopCounterMode(display=False) as counter:
             objective((batch,), torch.Generator(), objective).backward() if apart else objective.encoder(
                 batch
             )
@@ -74,7 +74,7 @@ def ours(events, size, steps):
         mock.patch("ledgerformer.model.pretraining.CHECKS", 1),
     ):
         base = lf.pretrain(task)
-    marks = marks[-steps:]
+    marks = marks[-2 * steps // 3 :]  # the first third warms up, on both sides
     speeds = {
         "pretraining": sum(count for _, count in marks[1:-1]) / (marks[-1][0] - marks[1][0]),
         "embedding": len(events) / seconds(lambda: base.embed(task)),  # from the raw table, unlike the peer's
@@ -95,7 +95,7 @@ if __name__ == "__main__":
         with tempfile.TemporaryDirectory() as scratch:
             events.write_parquet(path := Path(scratch, "purchases.parquet"))
             theirs = peer(options.peer, "pragmatiq_times.py", path, name, heads, steps)
-        speeds, work = ours(events, size, 2 * steps)
+        speeds, work = ours(events, size, 3 * steps)
         for job, own in speeds.items():
             row(
                 size,

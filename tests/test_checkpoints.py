@@ -65,7 +65,7 @@ def test_a_checkpoint_of_other_data_is_not_resumed(tables, tmp_path):
 
 
 def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tables, tmp_path, monkeypatch):
-    task, forward, calls = task_of(tables, pretrain={"steps": 20}), Next.forward, []
+    task, forward, calls = task_of(tables, pretrain={"steps": 20, "objective": "next"}), Next.forward, []
 
     def failing(self, *arguments):
         calls.extend([1] * self.training)
@@ -83,11 +83,13 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tables, tmp
 
 def test_a_rate_that_diverges_is_named_and_a_lower_one_goes_on(tables, tmp_path):
     with pytest.raises(lf.InputError, match=r"exploded.*Lower pretrain.rate"):
-        lf.pretrain(task_of(tables, pretrain={"steps": 30, "rate": 300}), tmp_path / "base")
+        lf.pretrain(
+            task_of(tables, pretrain={"objective": "next", "steps": 30, "rate": 300}), tmp_path / "base"
+        )
     assert (
-        lf.pretrain(task_of(tables, pretrain={"steps": 30}), tmp_path / "base").record["logs"]["base"][-1][
-            "loss"
-        ]
+        lf.pretrain(task_of(tables, pretrain={"objective": "next", "steps": 30}), tmp_path / "base").record[
+            "logs"
+        ]["base"][-1]["loss"]
         < 9
     )
     with pytest.raises(lf.InputError, match=r"NaN.*Lower train.rate"):

@@ -46,7 +46,12 @@ def test_a_senseless_pairing_is_refused_with_the_reason(encoder, objective, reas
 
 def test_a_collapse_is_reported(tables, caplog):
     same = tables["statements"].with_columns(status=pl.lit("current"))
-    lf.pretrain(lf.Task(streams={"s": lf.Stream(same, key="customer", time="day")}, pretrain={"steps": 2}))
+    lf.pretrain(
+        lf.Task(
+            streams={"s": lf.Stream(same, key="customer", time="day")},
+            pretrain={"steps": 2, "objective": "next"},
+        )
+    )
     assert "collapsed" in caplog.text
 
 
@@ -132,7 +137,7 @@ def test_each_adaptation_learns_and_survives_saving(encoder, adapt, tables, tmp_
 
 
 def test_validation_uses_only_customers_whose_outcomes_the_base_never_saw(tables):
-    base = base_of("timeline")
+    base = base_of("timeline", "next")
     model = lf.train(task_of(tables), base=base)
     judged = model.out_of_fold.filter(pl.col("part") == "train", pl.col("score").is_not_null())
     assert 0 < len(judged) == model.report["validation"]["rows"] < 200
@@ -141,7 +146,9 @@ def test_validation_uses_only_customers_whose_outcomes_the_base_never_saw(tables
     statements = tables["statements"].with_columns(
         status=pl.when(held).then(pl.col("status").reverse().over("customer")).otherwise("status")
     )
-    other = lf.pretrain(task_of(tables | {"statements": statements}, pretrain={"steps": 20}))
+    other = lf.pretrain(
+        task_of(tables | {"statements": statements}, pretrain={"steps": 20, "objective": "next"})
+    )
     np.testing.assert_equal(other.backbone.weights, base.backbone.weights)
 
 

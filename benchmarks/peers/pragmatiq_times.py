@@ -47,6 +47,7 @@ def main(path, size, heads, steps):
     start = time.perf_counter()
     embed_users(model, shards, device="cpu")
     embedding = len(events) / (time.perf_counter() - start)
+    marks = marks[steps // 3 - 1 :]
     pretraining = sum(count for _, count in marks[1:-1]) / (marks[-1][0] - marks[1][0])
     print(json.dumps({"pretraining": pretraining, "embedding": embedding}))
 

@@ -28,7 +28,7 @@ SIZES: dict[EncoderName, dict[str, tuple[int, list[int], int]]] = {
     },
 }
 JOINT_COLUMNS, MAX_WINDOW = 64, 128
-DEFAULT_ADAPT: Adapt = "lora"
+FEW_LABELS = 500
 
 
 def backbone_shape(
@@ -88,9 +88,15 @@ def design_of(inputs: Inputs, options: ModelOptions, base: Base | None) -> Desig
     return Design(
         backbone=backbone,
         side=batcher_of(data, side).shape,
-        adapt=options.adapt or (DEFAULT_ADAPT if base else "full"),
+        adapt=options.adapt or _default_adapt(base, len(inputs.rows)),
         columns=min(JOINT_COLUMNS, len(inputs.free_columns)) * (options.fusion == "joint"),
     )
+
+
+def _default_adapt(base: Base | None, rows: int) -> Adapt:
+    if base is None or base.shape.encoder == "timeline":
+        return "full"
+    return "probe" if rows < FEW_LABELS else "lora"
 
 
 def _scales(data: Dataset, tables: list[str], windows: dict[str, list[int]]) -> list[list[float]]:

@@ -36,7 +36,7 @@ from ledgerformer.training.loop import (
 from ledgerformer.training.objectives import PRETEXTS, Pretext
 
 log = logging.getLogger("ledgerformer")
-DEFAULTS = {"timeline": "next", "pragma": "masked", "nuformer": "next"}
+DEFAULTS = {"timeline": "future", "pragma": "masked", "nuformer": "next"}
 REFUSED = {
     ("pragma", "next"): "it reads in both directions, so it would see the token that it is asked for",
     ("nuformer", "masked"): "it reads from left to right, so it could not use what follows a hidden token",
