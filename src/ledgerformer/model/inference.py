@@ -134,9 +134,12 @@ def torch_threads(jobs: int) -> Iterator[Callable[[Callable[[Any], Any], Sequenc
         torch.set_num_threads(cores)
         torch.set_flush_denormal(True)  # faded sums reach denormals, which are many times slower
 
-    before = torch.get_num_threads()
+    before, flushed = torch.get_num_threads(), bool(torch.tensor(1e-37) / 1e3 == 0)
     try:
-        with threads(jobs, prepare) as (pool, _):
-            yield lambda function, items: list(pool.map(function, items))
+        with threads(jobs, prepare) as (pool, cores):
+            if jobs == 1:
+                prepare(cores)  # in this thread: a second OpenMP team on the same cores slows both
+            yield lambda function, items: list((map if jobs == 1 else pool.map)(function, items))
     finally:
         torch.set_num_threads(before)
+        torch.set_flush_denormal(flushed)

@@ -1,7 +1,6 @@
 """Training a backbone without labels."""
 
 import logging
-import threading
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from itertools import count
@@ -84,17 +83,11 @@ def fit_base(tables: Tables, journal: Journal, progress: Progress) -> Base:
     objective = seeded(lambda: PRETEXTS[name](encoder_of(shape)), task.train.seed).to(
         pick_device(task.train.device)
     )
-    halt = threading.Event()
-    with torch_threads(1) as each:
+    with torch_threads(1):
         try:
-            (weights,) = each(
-                lambda rows: _train(task, objective, lessons, rows, held, journal, progress, halt),
-                [draws[~is_held]],
-            )
+            weights = _train(task, objective, lessons, draws[~is_held], held, journal, progress)
         except Diverged as error:
             raise journal.diverged(error, "pretrain.rate") from None
-        finally:
-            halt.set()
     if journal.logs["base"][-1]["spread"] < COLLAPSED:
         log.warning("The embeddings have collapsed: customers get almost one vector. Lower pretrain.rate.")
     schema = replace(data.schema, profile=data.schema.profile if "profile" in shape.tables else None)
@@ -116,7 +109,6 @@ def _train(
     held: list[tuple[Any, ...]],
     journal: Journal,
     progress: Progress,
-    halt: threading.Event,
 ) -> dict[str, Array]:
     options, seed, per_epoch = task.pretrain, task.train.seed, _steps(lessons, draws, STEPS_PER_EPOCH)
     epochs = options.epochs or min(max(round(STEPS / per_epoch), 1), MAX_EPOCHS)
@@ -147,8 +139,6 @@ def _train(
         for epoch in count(done // per_epoch):
             chunks = np.array_split(np.random.default_rng([seed, epoch]).permutation(draws), per_epoch)
             for at in range(max(done - epoch * per_epoch, 0), per_epoch):
-                if halt.is_set():
-                    return
                 progress("Pretraining", (epoch * per_epoch + at) / steps)
                 yield lessons.batch(chunks[at], np.random.default_rng([seed, epoch, at + 1]))
 
