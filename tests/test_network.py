@@ -141,6 +141,9 @@ def network_of(inputs, device, **options):
             for time in ("relative", "absolute", "coarse", "both")
         ),
         {"encoder": "nuformer", "context": 20},
+        {"encoder": "streams", "lag": "2w"},
+        {"encoder": "tradeline"},
+        {"encoder": "tradeline", "context": 3},
     ],
     ids=str,
 )
@@ -191,7 +194,10 @@ def test_time_deltas_replace_three_date_tokens_with_one(inputs):
 def test_the_loop_fits_a_batch_and_stops_when_told(inputs, tables, encoder, device, mixed):
     (network, build), rows = network_of(inputs, device, encoder=encoder), np.arange(16)
     label, losses = tables["examples"]["label"].to_numpy()[rows].astype(np.float32), []
-    batch = to_device((build(rows), label, np.full(16, 1 / 16, np.float32)), torch.device(device))
+    batch = to_device(
+        (build(rows), label[:, None], np.zeros((16, 0), np.float32), np.full(16, 1 / 16, np.float32)),
+        torch.device(device),
+    )
 
     def check(average, step, loss, state):
         losses.append(average(batch, None, average).item())

@@ -11,9 +11,9 @@ import ledgerformer as lf
 
 PAIRS = [
     (encoder, objective)
-    for encoder in ("timeline", "pragma", "nuformer")
+    for encoder in ("timeline", "pragma", "nuformer", "streams", "tradeline")
     for objective in ("masked", "next", "future", "contrastive")
-    if (encoder, objective) not in (("pragma", "next"), ("nuformer", "masked"))
+    if (encoder, objective) not in (("pragma", "next"), ("nuformer", "masked"), ("tradeline", "next"))
 ]
 
 
@@ -37,7 +37,11 @@ def test_each_objective_learns_without_collapse(encoder, objective):
 
 @pytest.mark.parametrize(
     ("encoder", "objective", "reason"),
-    [("pragma", "next", "both directions"), ("nuformer", "masked", "left to right")],
+    [
+        ("pragma", "next", "both directions"),
+        ("nuformer", "masked", "left to right"),
+        ("tradeline", "next", "no order"),
+    ],
 )
 def test_a_senseless_pairing_is_refused_with_the_reason(encoder, objective, reason):
     with pytest.raises(lf.InputError, match=reason):
@@ -55,7 +59,7 @@ def test_a_collapse_is_reported(tables, caplog):
     assert "collapsed" in caplog.text
 
 
-@pytest.mark.parametrize("encoder", ["timeline", "pragma", "nuformer"])
+@pytest.mark.parametrize("encoder", ["timeline", "pragma", "nuformer", "streams", "tradeline"])
 def test_a_vector_depends_only_on_what_its_example_sees(encoder, tables, tmp_path):
     base = base_of(encoder)
     base.save(tmp_path / "base")

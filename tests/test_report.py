@@ -1,41 +1,9 @@
-import numpy as np
 import polars as pl
 import pytest
 from sklearn import metrics
 from tables import CUT_OFFS, task_of
 
 import ledgerformer as lf
-from ledgerformer.evaluate.metrics import Ranking, compare
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_metrics_match_scikit_learn(seed):
-    rng = np.random.default_rng(seed)
-    score, weight = rng.random(300).round(1 + seed), rng.integers(0, 4, 300).astype(float)
-    label = (rng.random(300) < score).astype(float)
-    alarms, recall, _ = metrics.roc_curve(label, score, sample_weight=weight)
-    expected = [
-        metrics.roc_auc_score(label, score, sample_weight=weight),
-        metrics.average_precision_score(label, score, sample_weight=weight),
-        np.abs(recall - alarms).max(),
-        metrics.brier_score_loss(label, score, sample_weight=weight),
-    ]
-    assert Ranking(label, score).metrics(weight) == pytest.approx(expected)
-
-
-def test_intervals_are_paired_and_count_a_customer_once():
-    rng = np.random.default_rng(0)
-    score = rng.random(200)
-    label = (rng.random(200) < score).astype(float)
-
-    def figures(copies):
-        rows = np.repeat(np.arange(200), copies)
-        return compare(
-            label[rows], {"a": score[rows], "b": score[rows] ** 2}, np.ones(len(rows)), rows, "a", 0
-        )
-
-    assert figures(10)["arms"]["a"]["roc_auc"] == pytest.approx(figures(1)["arms"]["a"]["roc_auc"])
-    assert figures(1)["lift"]["b"]["roc_auc"] == pytest.approx({"value": 0, "low": 0, "high": 0})
 
 
 @pytest.mark.parametrize("arm", ["trees", "network", "hybrid"])

@@ -21,10 +21,9 @@ from ledgerformer.spec import Examples, Task
 def _on(task: TaskLike, examples: Any, **roles: str | None) -> Task:
     """The task with these examples, and without the roles that belong to its own."""
     task = as_task(task)
-    keys: dict[str, Any] = (
-        dict(task.decisions) | dict.fromkeys(["label", "split", "weight", "labels_as_of"]) | roles
-    )
-    return task.model_copy(update={"examples": Examples(**keys | {"path": examples})})
+    unset = dict.fromkeys(["label", "duration", "treatment", "split", "weight", "labels_as_of"])
+    keys: dict[str, Any] = dict(task.decisions) | unset | roles | {"auxiliary": {}, "path": examples}
+    return task.model_copy(update={"task": "binary", "examples": Examples(**keys)})
 
 
 class Embedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -71,11 +70,7 @@ class Classifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         task = _on(self.task, X)
         source = Source(task.decisions, "examples")
         # The task's own outcome columns keep their roles' protection from a pattern in `features`.
-        own = [
-            name.lower()
-            for role in ("label", "split", "weight")
-            if (name := getattr(as_task(self.task).decisions, role))
-        ]
+        own = [name.lower() for name in as_task(self.task).decisions.outcome_columns]
         weight = np.ones(len(label)) if sample_weight is None else np.asarray(sample_weight, np.float64)
         roles: dict[str, Any] = {
             "(label)": pl.Series(label),

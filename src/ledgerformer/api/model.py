@@ -43,7 +43,7 @@ class Model:
     def score(
         self, task: TaskLike, *, arm: Arm | None = None, out: str | os.PathLike[str] | None = None
     ) -> Frame:
-        """One calibrated probability for each example, in input order. Labels are not needed.
+        """One row of calibrated scores for each example, in input order. Labels are not needed.
 
         `arm` overrides the shipped one. `out` is a Parquet or CSV file to write the scores to as well.
         """
@@ -53,10 +53,13 @@ class Model:
         if out is not None:
             require_table_path(Path(out), task)
         data = Tables(task, self.predictor.schema).encode(self.predictor.schema)
-        scores = self.predictor.scores(data, arm or self.shipped, task.train.device)
-        frame = per_example(task, data.index, score=scores)
+        arm = arm or self.shipped
+        columns = self.predictor.columns(
+            self.predictor.margins(data, np.arange(len(data)), arm, task.train.device), arm
+        )
+        frame = per_example(task, data.index, **columns)
         if out is not None:
-            write_table(data.index.with_columns(score=scores), Path(out))
+            write_table(per_example(None, data.index, **columns), Path(out))
         return frame
 
     def embed(self, task: TaskLike, *, out: str | os.PathLike[str] | None = None) -> Frame | None:

@@ -21,10 +21,10 @@ def as_task(task: TaskLike) -> Task:
     return task if isinstance(task, Task) else Task.load(Path(task))
 
 
-def per_example(task: Task | None, index: pl.DataFrame, **columns: Any) -> Frame:
+def per_example(task: Task | None, index: pl.DataFrame, /, **columns: Any) -> Frame:
     """One row for each example, in input order. Without a task, it is a Polars frame."""
     for name in index.columns:
-        if fold(name) in columns:
+        if fold(name) in map(fold, columns):
             raise InputError(f"The examples' column '{name}' has the name of an output column. Rename it.")
     frame = index.with_columns(pl.Series(name, values) for name, values in columns.items())
     given = task.examples.path if task and task.examples else frame
@@ -46,8 +46,14 @@ def require_table_path(path: Path, task: Task) -> None:
             raise InputError(
                 f"{path}: the task reads {source}, and this file would change it. Choose another path."
             )
-    if path.exists() and (columns := _columns(path)) and not {"score", "embedding"} & set(columns):
+    if path.exists() and (columns := _columns(path)) and not _is_output(columns):
         raise InputError(f"{path} holds another table, which would be lost. Choose another path.")
+
+
+def _is_output(columns: list[str]) -> bool:
+    several = sum(name.startswith("score_") for name in columns)
+    others = [name for name in columns if not name.startswith(("score_", "top_"))]
+    return bool({"score", "embedding"} & set(columns)) or (several > 1 and len(others) <= 3)
 
 
 def _columns(path: Path) -> list[str]:

@@ -21,6 +21,7 @@ from ledgerformer.model.fitting import Fitted, fit_predictor
 from ledgerformer.model.folder import MODEL
 from ledgerformer.model.inputs import Inputs
 from ledgerformer.model.journal import Journal, beside
+from ledgerformer.model.stack import NETWORK
 from ledgerformer.progress import Progress, silent
 from ledgerformer.spec import Task
 
@@ -73,10 +74,10 @@ def train_against(
     fitted = fit_predictor(
         tables, inputs, backbone, (outcomes.rows(VALID), outcomes.rows(TEST)), journal, progress
     )
-    report = comparison(tables, fitted, references) | findings
+    report = comparison(tables, inputs.data, fitted, references) | findings
     if task.train.refit:
         del inputs
-        matured, none = np.flatnonzero(~np.isnan(outcomes.label)), np.zeros(0, np.int64)
+        matured, none = np.flatnonzero(outcomes.labelled), np.zeros(0, np.int64)
 
         def again(stage: str, done: float) -> None:
             progress(f"{stage}, refit", done)
@@ -115,8 +116,10 @@ def _require_ours(path: Path, task: Task) -> None:
 
 
 def _out_of_fold(tables: Tables, fitted: Fitted) -> dict[str, pl.Series]:
+    known = pl.Series(np.isfinite(fitted.margins[NETWORK, :, 0]))
+    scores = fitted.predictor.columns(np.nan_to_num(fitted.margins), "network")
     return {
         "part": pl.Series(PARTS).gather(tables.outcomes.part),
         "fold": pl.Series(fitted.fold, dtype=pl.Int8).replace(-1, None),
-        "score": pl.Series(fitted.predictor.blends["network"].scores(fitted.margins), nan_to_null=True),
+        **{name: pl.Series(own).set(~known, None) for name, own in scores.items()},
     }

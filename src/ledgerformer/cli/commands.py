@@ -96,7 +96,7 @@ def score(
     ] = None,
     settings: Settings = None,
 ) -> None:
-    """Write one probability for each example. Labels are not needed."""
+    """Write the scores of each example. Labels are not needed."""
     from ledgerformer.api.model import Model
     from ledgerformer.spec import Task
 

@@ -5,7 +5,7 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from ledgerformer.data.dataset import Tables
+from ledgerformer.data.dataset import Tables, zone_of
 from ledgerformer.data.decisions import TEST, TRAIN, VALID
 from ledgerformer.data.events import TIME_ROLES
 from ledgerformer.data.keys import key_names, loose
@@ -19,7 +19,7 @@ T = TypeVar("T", bound=Table)
 
 def every_customer(task: Task, until: int | None = None) -> Task:
     """The task with one example for each key of the customer's streams, at `until` or the end of the data."""
-    streams, zone = task.streams, next((table.zone for table in reversed(task.tables) if table.zone), "UTC")
+    streams, zone = {name: own for name, own in task.streams.items() if not own.attached}, zone_of(task)
     if task.examples:
         tables = Tables(task)
         streams = {
@@ -81,8 +81,7 @@ def every_customer(task: Task, until: int | None = None) -> Task:
 def safe_end(task: Task) -> int | None:
     """`pretrain.until` or, for a task with labels, the time from which events must not shape a model."""
     if task.pretrain.until:
-        zone = next((table.zone for table in reversed(task.tables) if table.zone), "UTC")
-        return Clock(zone).moment(task.pretrain.until)
+        return Clock(zone_of(task)).moment(task.pretrain.until)
     if not (task.examples and task.examples.label):
         return None
     tables = Tables(task)

@@ -11,6 +11,8 @@ from ledgerformer.data.arrays import Array
 from ledgerformer.data.decisions import Outcomes, feature_columns, require
 from ledgerformer.data.events import ROLES, Layout, Reader
 from ledgerformer.data.keys import Keys
+from ledgerformer.data.labels import column_of, refuse
+from ledgerformer.data.months import source_of
 from ledgerformer.data.source import Source, fold
 from ledgerformer.data.store import Store, TiedVersions
 from ledgerformer.data.times import NEVER, Clock
@@ -18,8 +20,10 @@ from ledgerformer.data.tokeniser import Block, Tokeniser
 from ledgerformer.data.views import Plan, Runs
 from ledgerformer.errors import InputError, suggest
 from ledgerformer.spec import Stream, Task
+from ledgerformer.spec.task import INCOMING
 
 log = logging.getLogger("ledgerformer")
+WHOLE = ("attached", "counterparty")  # keys of a stream that change which rows are seen
 MANY_KEYS = 20  # with this many examples, a table that usually matches and now never does is a mistake
 
 
@@ -30,6 +34,11 @@ class StreamSchema:
     roles: list[str]
     lookback: str | None
     max_events: int | None
+
+    @property
+    def shared(self) -> bool:
+        """Its rows belong to something that many customers use, such as a merchant."""
+        return self.key is not None and "attached" not in self.roles
 
     @property
     def zone(self) -> str:
@@ -48,6 +57,15 @@ class Schema:
     def static(self) -> dict[str, Tokeniser]:
         layouts = {"examples": self.request, "profile": self.profile}
         return {name: layout.tokeniser for name, layout in layouts.items() if layout}
+
+    @property
+    def declared(self) -> dict[str, StreamSchema]:
+        """The task's own streams. One with counterparties has a second, which is its other end's view."""
+        return {name: stream for name, stream in self.streams.items() if not name.endswith(INCOMING)}
+
+    @property
+    def graphs(self) -> list[str]:
+        return [name for name in self.streams if name + INCOMING in self.streams]
 
     @property
     def tokenisers(self) -> dict[str, Tokeniser]:
@@ -73,12 +91,20 @@ class Dataset:
     def moved(self, rows: Array, as_of: Array, since: Array | None, cap: int | None) -> "Dataset":
         """These examples at other cut-offs. Their features and profile stay as they were."""
         static = {name: block.take(rows) for name, block in self.static.items()}
-        as_of, since = np.ascontiguousarray(as_of), None if since is None else np.ascontiguousarray(since)
-        plans = {
-            n: Plan(p.store, p.keys[rows], as_of, min(p.cap, cap or p.cap), since)
-            for n, p in self.plans.items()
-        }
+        as_of, plans = np.ascontiguousarray(as_of), {}
+        for name, plan in self.plans.items():
+            start = plan.since[rows] if since is None else np.maximum(since, plan.since[rows])
+            plans[name] = Plan(plan.store, plan.keys[rows], as_of, min(plan.cap, cap or plan.cap), start)
         return Dataset(self.schema, pl.DataFrame(), self.customers[rows], as_of, static, plans)
+
+    def swapped(self, stream: str, donors: Array) -> "Dataset":
+        """Each example with its donor's events in one stream. No donor's cut-off should be later."""
+        plans = {
+            name: Plan(plan.store, plan.keys[donors], plan.as_of, plan.cap, plan.since)
+            for name, plan in self.plans.items()
+            if name.removesuffix(INCOMING) == stream
+        }
+        return replace(self, plans=self.plans | plans)
 
 
 class Tables:
@@ -98,13 +124,11 @@ class Tables:
             "key",
         )
         times = table[columns["time"]]
-        self.clock = (
-            trained.request.clocks["time"] if trained else Clock(self._zone(times)).learn(source, times)
-        )
+        self.clock = trained.request.clocks["time"] if trained else Clock(zone_of(task)).learn(source, times)
         self.as_of = require(source, self.clock.starts(source, times), "time").to_numpy(writable=True)
         if trained:
             self._require_same_shape(trained)
-        names = sorted(trained.streams if trained else task.streams)
+        names = sorted(trained.declared if trained else task.streams)
         self.streams = {name: self._reader(name, task.streams[name]) for name in names}
         has_profile = task.profile is not None and (trained is None or trained.profile is not None)
         self.profile = (
@@ -119,13 +143,12 @@ class Tables:
     def outcomes(self) -> Outcomes:
         """With enough of both classes to train on."""
         outcomes = self.unchecked_outcomes
-        outcomes.require_classes(self.source, fold(self.task.decisions.label or ""), self.customers.codes)
+        outcomes.require_classes(self.source, self.task.decisions, self.customers.codes)
         return outcomes
 
     @cached_property
     def unchecked_outcomes(self) -> Outcomes:
-        examples, seed = self.task.decisions, self.task.train.seed
-        return Outcomes.read(self.source, examples, self.as_of, self.customers.codes, self.clock.zone, seed)
+        return Outcomes.read(self.source, self.task, self.as_of, self.customers.codes, self.clock.zone)
 
     def learn(self, rows: Array) -> Schema:
         """Learn kinds, vocabularies and quantiles from what these examples see, and from nothing else."""
@@ -137,7 +160,10 @@ class Tables:
             key = None if keys is self.customers else keys.column
             customer = self.customers.column if key and self.customers.column in reader.source.names else None
             layout = reader.learn(inputs, self._horizon(keys, rows), spec.zone or self.clock.zone, customer)
-            streams[name] = StreamSchema(layout, key, sorted(reader.roles), spec.lookback, spec.max_events)
+            roles = sorted([*reader.roles, *(role for role in WHOLE if getattr(spec, role))])
+            streams[name] = StreamSchema(layout, key, roles, spec.lookback, spec.max_events)
+            if reader.other:
+                streams[name + INCOMING] = replace(streams[name], roles=[])
         features = self.inputs(self.source, feature_columns(self.source, self.task.decisions))
         request = self._learn_static(self.source, self._features(features), rows, self.clock.zone)
         profile = None
@@ -151,7 +177,7 @@ class Tables:
             matched = float(reader.join.found[np.unique(self.customers.codes[rows])].mean())
             profile = Layout(self._learn_static(source, table, rows, zone), clocks, matched)
         for reader in self.readers:
-            if reader.rows and not reader.join.found.any():
+            if reader.rows and not reader.found.any():
                 raise reader.source.problem(
                     reader.key, f"{reader.join.mismatch} Check {reader.source.place}.key."
                 )
@@ -173,20 +199,23 @@ class Tables:
             static["profile"] = layout.tokeniser.encode(reader.source, table, self.as_of)
             _require_matches(reader, layout)
         plans = {}
-        for name, stream in schema.streams.items():
-            reader = self.streams[name]
+        for name, stream in schema.declared.items():
+            reader, nodes = self.streams[name], self.streams[name].nodes
+            keys = nodes.of_keys[reader.keys.codes] if nodes else reader.keys.codes
+            rows, count = reader.encoded(stream.layout), nodes.count + 1 if nodes else len(reader.keys)
             try:
-                store = Store.build(
-                    reader.encoded(stream.layout), len(reader.keys), stream.lookback, stream.zone
-                )
+                store = Store.build(rows, count, stream.lookback, stream.zone, reader.attached)
             except TiedVersions as tied:
+                key = nodes.name(tied.key) if nodes else reader.keys.names["name"][tied.key]
                 raise reader.source.problem(
-                    reader.roles["id"],
-                    f"rows of key '{reader.keys.names['name'][tied.key]}' share an id and a time, "
+                    reader.roles.get("id") or reader.roles["account"],
+                    f"rows of key '{key}' share an id and a time, "
                     f"and differ. Say which is the correction with streams.{name}.known_at or .sequence.",
                 ) from None
             _require_matches(reader, stream.layout)
-            plans[name] = Plan(store, reader.keys.codes, self.as_of, stream.max_events)
+            plans[name] = Plan(store, keys, self.as_of, stream.max_events)
+            if nodes:
+                plans[name + INCOMING] = Plan(store.mirrored(), keys, self.as_of, stream.max_events)
         return Dataset(schema, self.index, self.customers.codes, self.as_of, static, plans)
 
     def _horizon(self, keys: Keys, rows: Array) -> Array:
@@ -195,28 +224,31 @@ class Tables:
         np.maximum.at(horizon, keys.codes[rows], self.as_of[rows])
         return horizon[:-1]
 
-    def _zone(self, times: pl.Series) -> str:
-        """The zone of the cut-offs, which tables without one share."""
-        zones = {table.zone for table in self.task.tables if table.zone}
-        if len(zones) > 1 and not self.task.decisions.zone:
-            raise self.source.problem(times.name, "the tables name several time zones. Set examples.zone.")
-        return self.task.decisions.zone or next(iter(zones), "UTC")
-
     def _reader(self, name: str, stream: Stream) -> Reader:
+        source = source_of(stream, name)
+        if stream.attached:
+            return Reader(source, *self._applications)
         # A stream belongs to the customer, unless its key names another column of the examples.
-        key = fold(stream.key)
-        if self.trained:
-            other = self.trained.streams[name].key
-        else:
-            other = key if key in self.source.names and key != self.customers.column else None
-        source = Source(stream, f"streams.{name}")
+        key, trained = fold(stream.key), self.trained and self.trained.streams[name]
+        own = key if key in self.source.names and key != self.customers.column else None
+        other, graph = (trained.key, "counterparty" in trained.roles) if trained else (own, True)
         if other is None:
-            return Reader(source, self.customers)
+            return Reader(source, self.customers, graph=graph)
         if other not in self.source.names:
             raise self.source.problem(
                 other, f"the model joins '{name}' by this column, which is missing. Add it."
             )
-        return Reader(source, Keys(self.source, self.source.read([other])[other]))
+        return Reader(source, Keys(self.source, self.source.read([other])[other]), graph=graph)
+
+    @cached_property
+    def _applications(self) -> tuple[Keys, Array]:
+        """The examples' ids, and the cut-off of each."""
+        values = column_of(self.source, "id")
+        ids = Keys(self.source, values)
+        repeated = np.bincount(ids.codes + 1)[ids.codes + 1] > 1
+        mend = "Attached rows belong to one example, so each needs an id of its own."
+        refuse(self.source, values, repeated | (ids.codes < 0), mend)
+        return ids, self.as_of[np.argsort(ids.codes)]
 
     def inputs(self, source: Source, columns: list[str]) -> list[str]:
         """These columns, less protected and ignored ones, and those that have a role or are a table's key."""
@@ -252,7 +284,7 @@ class Tables:
 
     def _require_same_shape(self, trained: Schema) -> None:
         parts = [
-            (f"streams.{n}", self.task.streams.get(n), s.roles, s.layout) for n, s in trained.streams.items()
+            (f"streams.{n}", self.task.streams.get(n), s.roles, s.layout) for n, s in trained.declared.items()
         ]
         parts_of_profile = [
             ("profile", self.task.profile, list(p.clocks), p) for p in filter(None, [trained.profile])
@@ -271,6 +303,8 @@ class Tables:
                     raise InputError(
                         f"The model was trained with {place}.{role}, and the task lacks it. Add it."
                     )
+            if getattr(table, "attached", False) and "attached" not in roles:
+                raise InputError(f"{place} is attached, and the model was trained without that. Train anew.")
             if table.zone and (clock := layout.clocks.get("time")) and table.zone != clock.zone:
                 raise InputError(
                     f"{place}.zone is {table.zone}, and the model was trained with {clock.zone}. "
@@ -278,8 +312,19 @@ class Tables:
                 )
 
 
+def zone_of(task: Task) -> str:
+    """The zone of the cut-offs, which tables without one share."""
+    zones, own = (
+        sorted({table.zone for table in task.tables if table.zone}),
+        task.examples and task.examples.zone,
+    )
+    if len(zones) > 1 and task.examples and not own:
+        raise InputError("The tables name several time zones. Set examples.zone.")
+    return own or next(iter(zones), "UTC")
+
+
 def _require_matches(reader: Reader, layout: Layout) -> None:
-    if not reader.rows or not len(reader.keys) or reader.join.found.any():
+    if not reader.rows or not len(reader.keys) or reader.found.any():
         return
     if len(reader.keys) * layout.matched >= MANY_KEYS:
         raise reader.source.problem(

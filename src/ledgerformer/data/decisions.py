@@ -1,30 +1,32 @@
 """The examples table: keys, cut-offs, labels and the split."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from ledgerformer.data.arrays import Array
+from ledgerformer.data.labels import Labels, choices, column_of, flags, listed
 from ledgerformer.data.source import Source, fold
-from ledgerformer.data.spelling import as_names, as_numbers, tidy
-from ledgerformer.data.times import NEVER, Clock, after, day_of
+from ledgerformer.data.spelling import as_numbers
+from ledgerformer.data.times import NEVER, Clock, after, day_of, shifted
 from ledgerformer.errors import InputError, suggest
-from ledgerformer.spec import Examples
+from ledgerformer.spec import Examples, Task
+from ledgerformer.spec.task import TaskName, counted
 
 TRAIN, VALID, TEST, UNUSED = range(4)
 PARTS = ("train", "valid", "test", "unused")
 TEST_SHARE = 0.2
 MIN_PER_CLASS = 5
 _SPLITS = {"train": TRAIN, "training": TRAIN, "valid": VALID, "validation": VALID, "val": VALID, "test": TEST}
-_LABELS = {"0": 0, "1": 1, "false": 0, "true": 1, "no": 0, "yes": 1, "n": 0, "y": 1, "0,0": 0, "1,0": 1}
 
 
 def feature_columns(source: Source, examples: Examples) -> list[str]:
     """The columns that `features` names. A pattern never takes in a column that has another role."""
-    roles = ("key", "time", "label", "split", "id", "weight")
-    taken = {fold(name): role for role in roles if (name := getattr(examples, role))}
+    named_roles = {name: role for role in ("key", "time", "id") if (name := getattr(examples, role))}
+    taken = {fold(name): role for name, role in (examples.outcome_columns | named_roles).items()}
     columns = []
     for pattern in examples.features:
         if role := taken.get(fold(pattern)):
@@ -55,14 +57,40 @@ def require(source: Source, values: pl.Series, what: str) -> pl.Series:
 class Outcomes:
     """What is known of each example's outcome, and what its row is used for."""
 
-    label: Array  # NaN where missing or immature
+    task: TaskName
+    names: list[str]
+    label: Array  # [examples, names], as in Labels; NaN where missing or immature
+    auxiliary: Array  # [examples, heads]
     weight: Array
     matures: Array  # when the label's window closes
     part: Array
     split: str  # how the parts came about, in words
 
+    @cached_property
+    def labelled(self) -> Array:
+        return np.asarray(~np.isnan(self.label).all(1))
+
     def rows(self, part: int) -> Array:
-        return np.flatnonzero((self.part == part) & ~np.isnan(self.label))
+        return np.flatnonzero((self.part == part) & self.labelled)
+
+    def mean(self, rows: Array) -> float:
+        """The base rate or the mean value. Of several classes, it is the share outside the largest."""
+        label = self.label[rows, :1] if self.task == "survival" else self.label[rows]
+        weights, known = self.weight[rows], ~np.isnan(label)
+        if self.task == "multiclass":
+            return float(1 - (weights @ label).max() / weights.sum())
+        return float((weights @ np.nan_to_num(label)).sum() / (weights @ known).sum())
+
+    def contrasts(self, rows: Array) -> dict[str, Array]:
+        """The labels of these rows as yes-or-no questions. A number is asked if it is above its median."""
+        label = self.label[rows]
+        if self.task in ("regression", "uplift"):
+            value = np.nansum(label, 1)
+            above = value > np.median(value)
+            return {"the label": (above if above.any() else value == value.max()).astype(np.float64)}
+        if self.task in ("binary", "survival"):
+            return {"the label": label[:, 0]}
+        return {f"'{name}'": own for name, own in zip(self.names, label.T, strict=True)}
 
     def reach_into(self, rows: Array, others: Array, as_of: Array, customers: Array) -> Array:
         """Which of `rows` have a label window that runs past a cut-off of their customer in `others`."""
@@ -71,52 +99,110 @@ class Outcomes:
         return np.asarray(np.maximum(self.matures[rows], as_of[rows] + 1) > first[customers[rows]])
 
     @classmethod
-    def read(
-        cls, source: Source, examples: Examples, as_of: Array, customers: Array, zone: str, seed: int
-    ) -> "Outcomes":
+    def read(cls, source: Source, task: Task, as_of: Array, customers: Array, zone: str) -> "Outcomes":
         if not len(as_of):
             raise InputError(f"{source.title}: there are no examples. Add one row per decision.")
-        if examples.label is None:
-            raise InputError(f"{source.title}: training needs a label. Name its column in examples.label.")
-        roles = {
-            r: source.column(name, r) for r in ("label", "weight", "split") if (name := getattr(examples, r))
-        }
-        table = source.read(roles.values())
-        label = _choices(source, table[roles["label"]], _LABELS, "Labels are 0, 1 or empty.").to_numpy(
-            writable=True
-        )
-        matures = after(as_of, examples.horizon, zone)
-        if examples.labels_as_of:
-            label[matures > Clock(zone).moment(examples.labels_as_of)] = np.nan
-        weight = _weights(source, table[roles["weight"]]) if "weight" in roles else np.ones(len(as_of))
-        label[weight == 0] = np.nan
-        if "split" in roles:
-            given = _choices(source, table[roles["split"]], _SPLITS, "A split is train, valid or test.")
-            part, how = given.fill_null(UNUSED).to_numpy().astype(np.int8), f"as given in '{examples.split}'"
+        examples, labels = task.decisions, Labels.read(source, task)
+        label, matures = labels.values, after(as_of, examples.horizon, zone)
+        drawn = Clock(zone).moment(examples.labels_as_of) if examples.labels_as_of else NEVER
+        if task.task == "survival":
+            _censor(label, as_of, drawn, examples.horizon or "", zone)
         else:
-            part, how = _split(as_of, matures, customers, ~np.isnan(label), zone, seed)
-        return cls(label, weight, matures, part, how)
+            label[matures > drawn] = np.nan
+        weight = _weights(source, column_of(source, "weight")) if examples.weight else np.ones(len(as_of))
+        label[weight == 0] = np.nan
+        if examples.split:
+            given = choices(source, column_of(source, "split"), _SPLITS, "A split is train, valid or test.")
+            part, how = np.nan_to_num(given, nan=UNUSED).astype(np.int8), f"as given in '{examples.split}'"
+        else:
+            labelled = ~np.isnan(label).all(1) & (matures <= drawn)
+            part, how = _split(as_of, matures, customers, labelled, zone, task.train.seed)
+        outcomes = cls(task.task, labels.names, label, label[:, :0], weight, matures, part, how)
+        heads = []
+        for name, horizon in examples.auxiliary.items():
+            own = flags(source, source.read([source.column(name, "auxiliary")]).to_series())
+            closes = after(as_of, horizon, zone)
+            unfit = (closes > drawn) | (weight == 0) | outcomes._give_away(closes, as_of, customers)
+            heads.append(np.where(unfit | ((part == UNUSED) & bool(examples.split)), np.nan, own))
+        return replace(outcomes, auxiliary=np.column_stack([outcomes.auxiliary, *heads]))
 
-    def require_classes(self, source: Source, column: str, customers: Array) -> None:
+    def _give_away(self, closes: Array, as_of: Array, customers: Array) -> Array:
+        """The rows to learn from whose other outcome, known at `closes`, tells of a period that is judged."""
+        fitted, judged = self.rows(TRAIN), np.concatenate([self.rows(VALID), self.rows(TEST)])
+        if not (len(fitted) and len(judged)):
+            return np.zeros(len(closes), bool)
+        everything, start = np.arange(len(closes)), as_of[judged].min()
+        late = replace(self, matures=closes).reach_into(everything, judged, as_of, customers)
+        late &= (closes > self.matures) | (self.part != TRAIN)  # no stricter than the split is with the label
+        if start > as_of[fitted].max():
+            late |= closes > max(start, self.matures[fitted].max())
+        return np.asarray(late & np.isin(self.part, (TRAIN, UNUSED)))
+
+    def require_classes(self, source: Source, examples: Examples, customers: Array) -> None:
+        """Enough of each class to learn from, and of both sides to be judged by."""
         for part, least in ((TRAIN, MIN_PER_CLASS), (VALID, 1), (TEST, 1)):
             rows = self.rows(part)
-            counts = [len(np.unique(customers[rows[self.label[rows] == value]])) for value in (0, 1)]
-            if (part == TRAIN or len(rows)) and min(counts) < least:
+            for column, groups in self._groups(rows, examples, part) if part == TRAIN or len(rows) else ():
+                counts = {name: len(np.unique(customers[rows[own]])) for name, own in groups.items()}
+                scarce = min(counts, key=counts.__getitem__)
+                if counts[scarce] >= least:
+                    continue
+                everywhere = next(own for c, own in self._groups(slice(None), examples, part) if c == column)
+                where = np.flatnonzero(everywhere.get(scarce, []))
+                found = " and ".join(f"{count} customers with {name}" for name, count in counts.items())
                 raise source.problem(
-                    column,
+                    fold(column),
                     f"the {PARTS[part]} rows ({self.split}) have "
-                    f"{'one class only: ' * (min(counts) == 0 < len(rows))}"
-                    f"{counts[0]} customers with label 0 and {counts[1]} with label 1, "
+                    f"{'one class only: ' * (counts[scarce] == 0 < len(rows) and len(counts) == 2)}"
+                    f"{found if len(counts) == 2 else f'{counts[scarce]} customers with {scarce}'}, "
                     f"and need {least} of each. "
+                    f"The table has {scarce} in {listed(where) if len(where) else 'no row'}. "
                     "Add labelled rows, or change examples.split or examples.horizon.",
                 )
 
+    def _groups(
+        self, rows: Array | slice, examples: Examples, part: int
+    ) -> list[tuple[str, dict[str, Array]]]:
+        """For each column that needs them, the sides that it must have."""
+        label, column = self.label[rows], examples.labels[0]
+        if self.task == "multiclass":
+            classes = {f"class '{name}'": own == 1 for name, own in zip(self.names, label.T, strict=True)}
+            first = label[np.nansum(label, 1) > 0][:1].argmax(1)  # judged rows need only two classes
+            pair = {"one class": label[:, first].sum(1) == 1, "another class": label[:, first].sum(1) == 0}
+            return [(column, classes if part == TRAIN else pair)]
+        if self.task == "multilabel" and part != TRAIN:  # one label with both sides is enough to judge by
+            both = np.flatnonzero((label == 0).any(0) & (label == 1).any(0))
+            label, columns = label[:, both[:1] if len(both) else [0]], [examples.labels[next(iter(both), 0)]]
+        else:
+            columns = examples.labels
+        if self.task not in ("regression", "uplift"):
+            sides = ("no event", "an event") if self.task == "survival" else ("label 0", "label 1")
+            pairs = zip(columns, label.T, strict=False)
+            return [(name, {side: own == at for at, side in enumerate(sides)}) for name, own in pairs]
+        value = np.fmax.reduce(label, 1)
+        levels, counts = np.unique(value[value == value], return_counts=True)
+        others = np.isin(value, np.delete(levels, counts.argmax())) if len(levels) else value == value
+        groups = [(column, {"a value": value == value, "another value than the commonest": others})]
+        if examples.treatment:
+            arms = {f"treatment {at}": ~np.isnan(own) for at, own in enumerate(label.T)}
+            groups.insert(0, (examples.treatment, arms))
+        return groups
 
-def _choices(source: Source, values: pl.Series, choices: dict[str, int], mend: str) -> pl.Series:
-    names = tidy(as_names(values))
-    if len(odd := values.filter(~names.is_in(list(choices)))):
-        raise source.problem(values.name, f"found '{str(odd[0])[:40]}'. {mend}")
-    return names.replace_strict(choices, default=None, return_dtype=pl.Float64)
+
+def _censor(label: Array, as_of: Array, drawn: int, horizon: str, zone: str) -> None:
+    """End each row's watch at the horizon, as the split allows for no more, or when the labels were drawn."""
+    count, unit = counted(horizon)
+    watched = np.full(len(as_of), float(count))
+    if drawn < NEVER:  # the whole units that had passed, by bisection, as months differ in length
+        passed = np.zeros(len(as_of), np.int64)
+        for bit in reversed(range(count.bit_length())):
+            trial = np.minimum(passed + 2**bit, count)
+            passed = np.where(shifted(as_of, trial, unit, zone) <= drawn, trial, passed)
+        watched = passed.astype(np.float64)
+    event, duration = label.T
+    event[duration > watched] = 0
+    np.minimum(duration, watched, out=duration)
+    label[(watched == 0) | ((event == 0) & (duration == 0))] = np.nan  # nothing was learnt of these
 
 
 def _weights(source: Source, values: pl.Series) -> Array:

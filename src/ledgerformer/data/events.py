@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from ledgerformer.data.arrays import Array, mixed
 from ledgerformer.data.keys import Join, Keys
+from ledgerformer.data.months import BACK, Unfolded
+from ledgerformer.data.nodes import Nodes
 from ledgerformer.data.source import Source
 from ledgerformer.data.spelling import as_names, as_numbers, number_share
-from ledgerformer.data.times import NEVER, Clock
+from ledgerformer.data.times import NEVER, Clock, shifted, wall_clock
 from ledgerformer.data.tokeniser import Block, Tokeniser
 from ledgerformer.errors import InputError
 
@@ -31,13 +34,29 @@ class Layout:
 class Reader:
     """One table, joined to the examples. Rows that no example can own are dropped as they are read."""
 
-    def __init__(self, source: Source, keys: Keys) -> None:
-        self.source, self.keys = source, keys
+    def __init__(
+        self, source: Source, keys: Keys, attached: Array | None = None, graph: bool = False
+    ) -> None:
+        """`attached` gives each key's cut-off, if the rows were fetched for it. A `graph` keeps all rows."""
+        self.source, self.keys, self.attached = source, keys, attached
         self.key = source.column(source.table.key, "key")
         named = {role: getattr(source.table, role, None) for role in ROLES}
         self.roles = {role: source.column(name, role) for role, name in named.items() if name}
         self.join = Join(keys, source, self.key)
+        other = getattr(source.table, "counterparty", None) if graph else None
+        self.other = Join(keys, source, source.column(other, "counterparty")) if other else None
+        if self.other and self.other.column == self.key:
+            raise source.problem(self.key, "the key cannot be the counterparty too. Name the other end.")
         self.rows = 0
+
+    @cached_property
+    def nodes(self) -> Nodes | None:
+        return Nodes(self.join, self.other) if self.other else None
+
+    @property
+    def found(self) -> Array:
+        """Which of the examples' keys have rows, once they are read."""
+        return self.join.found | self.other.found if self.other else self.join.found
 
     def learn(self, inputs: list[str], horizon: Array, zone: str, customer: str | None = None) -> Layout:
         """Learn from the rows that training examples see: those known before `horizon[key]`.
@@ -50,7 +69,9 @@ class Reader:
             for role, column in self.roles.items()
             if role in TIME_ROLES
         }
+        clocks.setdefault("time", Clock(zone))
         trained = horizon > -NEVER
+        horizon = horizon if self.attached is None else np.where(trained, NEVER, horizon)
         rank = np.cumsum(trained).astype(np.uint64)
         limit = max(SAMPLE_CELLS // max(len(inputs), 1), 20_000)
         # Keep the rows whose hash falls under a bar, and halve the bar while they are too many.
@@ -58,7 +79,7 @@ class Reader:
         parts: list[tuple[pl.DataFrame, Array, Array]] = []
         bar = 2**64 - 1
         for batch, codes in self._batches([*inputs, *filter(None, [customer])]):
-            times = self._times(batch, clocks)
+            times = self._times(batch, clocks, codes)
             hashes = mixed(times["time"].view(np.uint64) ^ mixed(rank[codes]))
             keep = (_known(times) < horizon[codes]) & (hashes <= bar)
             parts.append((batch.filter(keep), codes[keep], hashes[keep]))
@@ -69,21 +90,26 @@ class Reader:
                 parts, bar = halved, bar // 2
         sample = pl.concat([part[0] for part in parts], rechunk=True)
         codes = np.concatenate([part[1] for part in parts])
-        clocks = {role: clock.learn(self.source, sample[self.roles[role]]) for role, clock in clocks.items()}
-        times = self._times(sample, clocks)
+        for role in clocks.keys() & self.roles.keys():
+            clocks[role] = clocks[role].learn(self.source, sample[self.roles[role]])
+        times = self._times(sample, clocks, codes)
         seen = _known(times) < horizon[codes]
         rows = sample.select(pl.selectors.by_name(*inputs)).filter(seen) if inputs else pl.DataFrame()
         owners = sample[customer].hash().to_numpy() if customer else codes
         tokeniser = Tokeniser.learn(self.source, rows, owners[seen], times["time"][seen], zone)
-        return Layout(tokeniser, clocks, float(self.join.found[trained].mean()) if trained.any() else 0.0)
+        return Layout(tokeniser, clocks, float(self.found[trained].mean()) if trained.any() else 0.0)
 
     def encoded(self, layout: Layout) -> Iterator[tuple[dict[str, Array], Block]]:
         """Batches of tokenised rows, each with its `key` code and the values of the table's roles."""
-        for batch, codes in self._batches(layout.tokeniser.columns(self.source)):
-            index = self._times(batch, layout.clocks) | {"key": codes}
+        for batch, ends in self._owned(layout.tokeniser.columns(self.source)):
+            index = self._times(batch, layout.clocks, ends["key"]) | ends
             for role in self.roles.keys() & {"account", "id"}:
                 names = as_names(batch[self.roles[role]])
                 index[role] = np.where((names != "").fill_null(False), names.hash(), np.uint64(0))
+            if BACK in batch.columns:  # a later report of an account's month replaces an earlier one
+                month = wall_clock(index["time"], layout.clocks["time"].zone).view("M8[us]").astype("M8[M]")
+                account = index["account"]
+                index["id"] = np.where(account == 0, account, mixed(account + month.view(np.uint64)))
             if "sequence" in self.roles:
                 index["sequence"] = self._sequence(batch[self.roles["sequence"]], layout.clocks["time"])
             yield index, layout.tokeniser.encode(self.source, batch, index["time"])
@@ -92,7 +118,9 @@ class Reader:
         """For a profile: each example's row, or nulls. A dated one gives the latest row before `as_of`."""
         parts = []
         for batch, codes in self._batches(columns):
-            known = self._times(batch, {"time": clock})["time"] if clock else np.full(len(batch), -(2**62))
+            known = (
+                self._times(batch, {"time": clock}, codes)["time"] if clock else np.full(len(batch), -(2**62))
+            )
             values = batch.select(pl.col(self.key).alias(" key"), pl.selectors.by_name(*columns))
             parts.append(values.with_columns(pl.Series(" code", codes), pl.Series(" time", known)))
         rows = pl.concat(parts).unique()
@@ -108,16 +136,36 @@ class Reader:
         )
         return joined.sort(" row").select(pl.selectors.by_name(*columns))
 
-    def _batches(self, inputs: list[str]) -> Iterator[tuple[pl.DataFrame, Array]]:
-        self.rows = 0
-        for batch in self.source.batches([self.key, *self.roles.values(), *inputs]):
+    def _read(self, inputs: list[str]) -> Iterator[pl.DataFrame]:
+        self.rows, joins = 0, list(filter(None, [self.join, self.other]))
+        unfolded = [BACK] * isinstance(self.source, Unfolded)
+        for batch in self.source.batches(
+            [*(j.column for j in joins), *self.roles.values(), *unfolded, *inputs]
+        ):
             self.rows += batch[self.key].count()
-            codes = self.join.codes(batch[self.key])
-            yield (batch, codes) if (codes >= 0).all() else (batch.filter(codes >= 0), codes[codes >= 0])
-        self.join.finish()
+            yield batch
+        for join in joins:
+            join.finish()
 
-    def _times(self, batch: pl.DataFrame, clocks: dict[str, Clock]) -> dict[str, Array]:
-        times: dict[str, pl.Series] = {}
+    def _batches(self, inputs: list[str]) -> Iterator[tuple[pl.DataFrame, Array]]:
+        """The rows of the examples' keys, with their codes. A graph's rows come once for each end."""
+        for batch in self._read(inputs):
+            for join in filter(None, [self.join, self.other]):
+                codes = join.codes(batch[join.column])
+                yield (batch, codes) if (codes >= 0).all() else (batch.filter(codes >= 0), codes[codes >= 0])
+
+    def _owned(self, inputs: list[str]) -> Iterator[tuple[pl.DataFrame, dict[str, Array]]]:
+        """The rows to store, with their `key` and, in a graph, their `peer`."""
+        if not (self.nodes and self.other):
+            yield from ((batch, {"key": codes}) for batch, codes in self._batches(inputs))
+            return
+        for batch in self._read(inputs):
+            key, peer = (self.nodes.codes(join, batch[join.column]) for join in (self.join, self.other))
+            some = (key >= 0) | (peer >= 0)
+            yield batch.filter(some), {"key": key[some] % (self.nodes.count + 1), "peer": peer[some]}
+
+    def _times(self, batch: pl.DataFrame, clocks: dict[str, Clock], codes: Array) -> dict[str, Array]:
+        times = {} if self.attached is None else {"time": pl.Series(self.attached[codes] - 1)}
         for role in filter(self.roles.__contains__, TIME_ROLES):
             column = self.roles[role]
             times[role] = clocks.get(role, clocks["time"]).ends(self.source, batch[column])
@@ -125,7 +173,14 @@ class Reader:
                 times[role] = times[role].fill_null(times["time"])
             elif times[role].has_nulls():
                 raise self._blank(column, batch[self.key].filter(times[role].is_null())[0])
-        return {role: values.to_numpy() for role, values in times.items()}
+        found = {role: values.to_numpy() for role, values in times.items()}
+        if BACK in batch.columns:
+            reported, back = found["time"], batch[BACK].to_numpy()
+            found.setdefault("known_at", reported)
+            # From the next instant, so that a month's last day goes back to other months' last days.
+            earlier = shifted(reported + 1, -back, "mo", clocks["time"].zone) - 1
+            found["time"] = np.where(back > 0, earlier, reported)
+        return found
 
     def _blank(self, column: str, key: object) -> InputError:
         return self.source.problem(column, f"a row of key '{key}' has no time. Fill it in, or drop the row.")

@@ -1,15 +1,15 @@
 """A stream's tokenised events on disk, sorted by key and time, each with the span in which it is seen."""
 
 from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
 from ledgerformer.compiled import compiled
-from ledgerformer.data.arrays import Array, Spool, offsets_of, on_disk, pack
+from ledgerformer.data.arrays import Array, Spool, mixed, offsets_of, on_disk, pack
 from ledgerformer.data.times import DAY, NEVER, SECOND, after
 from ledgerformer.data.tokeniser import Block
 
@@ -33,13 +33,20 @@ class Store:
     until: Array
     sequence: Array | None
     account: Array | None  # a hash; 0 for none
+    peer: Array | None  # the key at the other end; -1 for none
     block: Block
     reach: int  # no row is seen for longer than this after its time
 
     @classmethod
     def build(
-        cls, batches: Iterable[tuple[dict[str, Array], Block]], keys: int, lookback: str | None, zone: str
+        cls,
+        batches: Iterable[tuple[dict[str, Array], Block]],
+        keys: int,
+        lookback: str | None,
+        zone: str,
+        attached: Array | None = None,
     ) -> "Store":
+        """`attached` gives each key's cut-off, for rows that it sees whatever their time."""
         spools: dict[str, Spool] = defaultdict(Spool)
         counts = np.zeros(keys, np.int64)
         for index, block in batches:
@@ -53,12 +60,17 @@ class Store:
         _group(raw["key"], offsets[:-1].copy(), by_key)
 
         spools = defaultdict(Spool)
-        order = [name for name in ("key", "time", "sequence", "content", "account") if name in raw]
+        order = [name for name in ("key", "time", "sequence", "content", "account", "peer") if name in raw]
         for chunk in pack(counts, CHUNK_ROWS) or [slice(0, 0)]:
             rows = by_key[offsets[chunk.start] : offsets[chunk.stop]]
             table = pl.DataFrame({name: raw[name][rows] for name in raw.keys() - Block._fields})
-            table = _with_spans(table.with_columns(row=rows), lookback, zone).sort(order)
-            for name in set(table.columns) & {"time", "known", "until", "sequence", "account"}:
+            table = table.with_columns(row=rows)
+            if attached is not None:
+                table = _seen_whole(table, attached, lookback, zone)
+            elif "until" not in raw:
+                table = _with_spans(table, lookback, zone)
+            table = table.sort(order)
+            for name in set(table.columns) & {"time", "known", "until", "sequence", "account", "peer"}:
                 spools[name].append(table[name].to_numpy())
             for name in Block._fields:
                 spools[name].append(raw[name].take(table["row"].to_numpy(), axis=0))
@@ -70,9 +82,29 @@ class Store:
             until=kept["until"],
             sequence=kept.get("sequence"),
             account=kept.get("account"),
+            peer=kept.get("peer"),
             block=Block(*(kept[name] for name in Block._fields)),
             reach=_reach(lookback),
         )
+
+    def mirrored(self) -> "Store":
+        """The same rows under the keys at their other end, each seen for as long as it is at this one."""
+        peer, keys = self.peer, len(self.offsets) - 1
+        assert peer is not None
+
+        def batches() -> Iterator[tuple[dict[str, Array], Block]]:
+            for start in range(0, max(len(peer), 1), CHUNK_ROWS):
+                rows = start + np.flatnonzero(peer[start : start + CHUNK_ROWS] >= 0)
+                key = (np.searchsorted(self.offsets, rows, side="right") - 1).astype(peer.dtype)
+                own = {"time": self.time, "known": self.known, "until": self.until, "sequence": self.sequence}
+                index = {name: values[rows] for name, values in own.items() if values is not None}
+                # The last key holds the rows that name no sender.
+                yield (
+                    index | {"key": peer[rows], "peer": np.where(key < keys - 1, key, -1)},
+                    self.block.take(rows),
+                )
+
+        return replace(Store.build(batches(), keys, None, "UTC"), reach=self.reach)
 
     @cached_property
     def longest(self) -> int:
@@ -91,6 +123,10 @@ class Store:
         """For each row of these runs: where its account's first row is, and its previous one or -1."""
         assert self.account is not None
         return _follow(self.account[rows], runs)
+
+    def counterparties(self, rows: Array, runs: Array) -> tuple[Array, Array]:
+        assert self.peer is not None
+        return _follow(mixed(self.peer[rows].astype(np.uint64)), runs)
 
 
 @compiled
@@ -112,6 +148,14 @@ def _follow(accounts: Array, runs: Array) -> tuple[Array, Array]:
 def _reach(lookback: str | None) -> int:
     # Months differ in length, and clocks change.
     return int(after(np.zeros(1, np.int64), lookback, "UTC")[0]) + 5 * DAY if lookback else NEVER
+
+
+def _seen_whole(table: pl.DataFrame, cut_offs: Array, lookback: str | None, zone: str) -> pl.DataFrame:
+    """Each row's last version counts, and a row from after the cut-off counts as from just before it."""
+    table = _with_spans(table, None, zone)
+    time = np.minimum(table["time"].to_numpy(), cut_offs[table["key"].to_numpy()] - 1)
+    expiry = after(time, lookback, zone) if lookback else NEVER
+    return table.with_columns(time=time, known=time, until=np.where(table["until"] < NEVER, time, expiry))
 
 
 def _with_spans(table: pl.DataFrame, lookback: str | None, zone: str) -> pl.DataFrame:

@@ -216,12 +216,23 @@ def month_of_year(wall: NDArray[np.int64]) -> NDArray[np.int64]:
     return wall.astype("datetime64[us]").astype("datetime64[M]").astype(np.int64) % 12
 
 
-def after(times: NDArray[np.int64], duration: str | None, zone: str) -> NDArray[np.int64]:
+def after(times: NDArray[np.int64], duration: str | pl.Series | None, zone: str) -> NDArray[np.int64]:
     """These times moved on by a duration, in calendar days and months of `zone`."""
     if duration is None:
         return times
-    wall = pl.Series(wall_clock(times, zone)).cast(pl.Datetime("us")).dt.offset_by(duration)
-    return Clock(zone)._localise(wall).to_physical().to_numpy()
+    wall = pl.Series(wall_clock(times, zone)).cast(pl.Datetime("us")).to_frame("wall")
+    moved = wall.select(pl.col("wall").dt.offset_by(pl.lit(duration))).to_series()
+    return Clock(zone)._localise(moved).to_physical().to_numpy()
+
+
+def shifted(times: NDArray[np.int64], counts: NDArray[np.int64], unit: str, zone: str) -> NDArray[np.int64]:
+    """Each time moved on by its own number of units."""
+    return after(times, pl.Series(counts).cast(pl.String) + unit, zone)
+
+
+def day_start(times: NDArray[np.int64], zone: str) -> NDArray[np.int64]:
+    midnights = pl.Series(wall_clock(times, zone) // DAY * DAY).cast(pl.Datetime("us"))
+    return np.asarray(np.minimum(Clock(zone)._localise(midnights).to_physical().to_numpy(), times))
 
 
 def day_of(time: int, zone: str = "UTC") -> str:

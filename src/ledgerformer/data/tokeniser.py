@@ -58,6 +58,16 @@ class Tokeniser:
         return [field for field in self.fields if isinstance(field, Number)]
 
     @cached_property
+    def amount(self) -> int | None:
+        """Which of the numbers is the amount: the first with such a name or, failing that, the first."""
+        named = {
+            at: any(word in number.name.lower() for word in ("amount", "value"))
+            for at, number in enumerate(self.numbers)
+            if not (number.clock or number.discrete)
+        }
+        return max(named, key=named.__getitem__, default=None)
+
+    @cached_property
     def slots(self) -> list[slice]:
         """Where each field's codes lie in a row."""
         starts = offsets_of(np.array([field.slots for field in self.fields])).tolist()

@@ -25,7 +25,7 @@ class View(NamedTuple):
     end: Array  # [examples] an example sees rows[starts[run]:end]
 
 
-class _Limits(NamedTuple):
+class Limits(NamedTuple):
     """What the compiled loops need of a store and its examples."""
 
     offsets: Array
@@ -48,22 +48,26 @@ class Plan:
         """An example sees at most `cap` events, and none before its `since`."""
         since = np.full(len(keys), -NEVER) if since is None else since
         self.store, self.keys, self.as_of, self.cap = store, keys, as_of, min(cap or NEVER, NEVER)
-        self._limits = _Limits(
+        self.since = since
+        self.limits = Limits(
             store.offsets, store.time, store.known, store.until, keys, as_of, since, store.reach, self.cap
         )
         scratch = np.empty(min(store.longest, self.cap), np.int64)
         # For each example: the latest example of its run, how many of the run's events it sees,
         # and the times of the last that it sees and of the first that it does not.
         self.anchor, self.count, self.newest, self.following = _plan(
-            self._limits, np.lexsort((as_of, keys)), scratch
+            self.limits, np.lexsort((as_of, keys)), scratch
         )
+
+    def capped(self, cap: int) -> "Plan":
+        return self if cap >= self.cap else Plan(self.store, self.keys, self.as_of, cap, self.since)
 
     def view(self, examples: Array, starts_run: Array) -> View:
         """Lay out the runs of `examples`, which are in run order. `starts_run` marks where a run begins."""
         run = np.cumsum(starts_run) - 1
         last = examples[np.append(starts_run[1:], True)]
         starts = offsets_of(self.count[last])
-        return View(_fill(self._limits, last, starts), starts, run, starts[run] + self.count[examples])
+        return View(_fill(self.limits, last, starts), starts, run, starts[run] + self.count[examples])
 
 
 @dataclass(frozen=True)
@@ -115,9 +119,15 @@ class Runs:
 
 
 @compiled
-def _seen(limits: _Limits, example: int, rows: Array) -> tuple[int, int]:
-    """Write the rows that an example sees, newest first. Return how many, and when one last dropped out."""
-    key, as_of = limits.keys[example], limits.as_of[example]
+def _seen(limits: Limits, example: int, rows: Array) -> tuple[int, int]:
+    key, as_of, since = limits.keys[example], limits.as_of[example], limits.since[example]
+    return visible(limits, np.int64(key), as_of, since, limits.cap, rows)  # type: ignore[arg-type]
+
+
+@compiled
+def visible(limits: Limits, key: int, as_of: int, since: int, cap: int, rows: Array) -> tuple[int, int]:
+    """Write a key's rows that are seen, newest first. Return how many, and when one last dropped out."""
+    cap = min(cap, limits.cap)
     time, known, until = limits.time, limits.known, limits.until
     count, dropped = 0, -NEVER
     if key < 0:
@@ -126,7 +136,7 @@ def _seen(limits: _Limits, example: int, rows: Array) -> tuple[int, int]:
     for row in range(
         first + np.searchsorted(time[first : limits.offsets[key + 1]], as_of) - 1, first - 1, -1
     ):
-        if count == limits.cap or as_of - time[row] > limits.reach or time[row] < limits.since[example]:
+        if count == cap or as_of - time[row] > limits.reach or time[row] < since:
             return count, as_of - 1  # an earlier example may see further back
         if known[row] < as_of <= until[row]:
             rows[count] = row
@@ -137,7 +147,7 @@ def _seen(limits: _Limits, example: int, rows: Array) -> tuple[int, int]:
 
 
 @compiled
-def _plan(limits: _Limits, order: Array, rows: Array) -> Array:
+def _plan(limits: Limits, order: Array, rows: Array) -> Array:
     keys, as_of, time, known = limits.keys, limits.as_of, limits.time, limits.known
     plan = np.empty((4, len(order)), np.int64)
     latest = np.empty(len(rows) + 1, np.int64)
@@ -166,7 +176,7 @@ def _plan(limits: _Limits, order: Array, rows: Array) -> Array:
 
 
 @compiled
-def _fill(limits: _Limits, heads: Array, starts: Array) -> Array:
+def _fill(limits: Limits, heads: Array, starts: Array) -> Array:
     rows = np.empty(starts[-1], np.int64)
     for run in range(len(heads)):
         own = rows[starts[run] : starts[run + 1]]

@@ -3,17 +3,22 @@
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from ledgerformer.data.dataset import Tables
 from ledgerformer.data.decisions import PARTS, TEST, TRAIN, VALID, Outcomes
 from ledgerformer.data.events import Layout
 from ledgerformer.data.fields import Number
 from ledgerformer.data.source import Source, fold
-from ledgerformer.data.times import day_of
+from ledgerformer.data.times import DAY, day_of
+from ledgerformer.data.views import Plan
 from ledgerformer.evaluate.leaks import suspects
+from ledgerformer.evaluate.randomness import randomness
 from ledgerformer.model.inputs import Inputs
+from ledgerformer.spec.task import INCOMING
 
 FEW_MATCHES = 0.03
+JUST_AFTER, SAMPLE_ROWS = 3, 200_000  # days
 
 
 def audit(tables: Tables, inputs: Inputs) -> dict[str, Any]:
@@ -23,8 +28,9 @@ def audit(tables: Tables, inputs: Inputs) -> dict[str, Any]:
     notes = []
     if tables.profile and schema.profile:
         described["profile"] = _table(tables, tables.profile.source, tables.profile.rows, schema.profile)
-    for name, stream in schema.streams.items():
+    for name, stream in schema.declared.items():
         reader, seen = tables.streams[name], data.plans[name].count
+        seen = seen + data.plans[name + INCOMING].count if name in schema.graphs else seen
         described[name] = _table(tables, reader.source, reader.rows, stream.layout) | {
             "examples_with_events": float((seen > 0).mean()),
             "joined_by": tables.source.names[reader.keys.column],
@@ -38,28 +44,66 @@ def audit(tables: Tables, inputs: Inputs) -> dict[str, Any]:
                 f"{name} has rows for {stream.layout.matched:.1%} of the training keys. "
                 f"Check that its key belongs with the examples' '{described[name]['joined_by']}'."
             )
+        elif _just_after(data.plans[name]) > 0.5 and reader.attached is None:
+            notes.append(
+                f"Most rows of {name} became known at a cut-off or within {JUST_AFTER} days after it, "
+                "so that example does not see them. "
+                f"If they were fetched for the decision, set streams.{name}.attached."
+            )
         elif not seen.any():
             notes.append(f"No example sees an event of {name}: none is dated before its cut-off.")
-    leaks = suspects(inputs.aggregates.features, inputs.matrix, inputs.rows, outcomes.label)
+    contrasts = outcomes.contrasts(inputs.rows)
+    leaks = suspects(inputs.aggregates.features, inputs.matrix, inputs.rows, contrasts)
+    treatment = randomness(inputs, outcomes) if outcomes.task == "uplift" else None
+    if treatment and not treatment["looks_random"]:
+        notes.append(
+            "The treatment does not look random: the inputs tell who got it "
+            f"(ROC-AUC {treatment['roc_auc']['value']:.3f}). "
+            "The uplift may then show who was chosen, and not what the treatment did."
+        )
     zone = tables.clock.zone
     return {
         "warnings": [*leaks, *notes, *_split_notes(tables, outcomes)],
+        "task": outcomes.task,
+        "treatment": treatment,
         "split": outcomes.split,
         "parts": {
             PARTS[part]: {
                 "rows": len(rows),
                 "customers": len(np.unique(data.customers[rows])),
-                "base_rate": float(np.average(outcomes.label[rows], weights=outcomes.weight[rows])),
+                "base_rate": outcomes.mean(rows),
                 "from": day_of(data.as_of[rows].min(), zone),
                 "to": day_of(data.as_of[rows].max(), zone),
             }
             for part in range(len(PARTS))
             if len(rows := outcomes.rows(part))
         },
-        "unlabelled_rows": int(np.isnan(outcomes.label).sum()),
+        "unlabelled_rows": int((~outcomes.labelled).sum()),
         "tables": described,
         "aggregates": len(inputs.aggregates.features),
     }
+
+
+def _just_after(plan: Plan) -> float:
+    """The share of rows that just miss a cut-off of their key, less the share that just make one.
+
+    Events that are examples themselves come one to a cut-off, at that very instant, and do not count.
+    """
+    store, step = plan.store, -(-len(plan.store.known) // SAMPLE_ROWS) or 1
+    at = np.arange(0, len(store.known), step)
+    rows = pl.DataFrame(
+        {"key": np.searchsorted(store.offsets, at, side="right") - 1, "time": store.known[at]}
+    )
+    cuts = pl.DataFrame({"key": plan.keys.astype(np.int64), "time": plan.as_of, "cut": plan.as_of}).sort(
+        "time"
+    )
+    rows = rows.join(cuts, on="key", how="semi").sort("time")
+    near = {"on": "time", "by": "key", "tolerance": JUST_AFTER * DAY, "check_sortedness": False}
+    missed = rows.join_asof(cuts, **near).drop_nulls()  # type: ignore[arg-type]
+    own = missed.filter(pl.col("time") == pl.col("cut"))
+    alone = len(own) if len(own) and len(own) < 1.2 * own.n_unique() else 0
+    made = rows.join_asof(cuts, strategy="forward", allow_exact_matches=False, **near).drop_nulls()  # type: ignore[arg-type]
+    return (len(missed) - alone - len(made)) / max(len(rows), 1)
 
 
 def _table(tables: Tables, source: Source, rows: int, layout: Layout) -> dict[str, Any]:

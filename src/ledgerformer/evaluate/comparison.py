@@ -6,58 +6,101 @@ from typing import Any
 import numpy as np
 
 from ledgerformer.data.arrays import Array
-from ledgerformer.data.dataset import Tables
+from ledgerformer.data.dataset import Dataset, Tables
 from ledgerformer.data.decisions import TEST, VALID
+from ledgerformer.evaluate.ablation import ablation
 from ledgerformer.evaluate.metrics import Ranking, compare
+from ledgerformer.evaluate.tasks import JUDGES
+from ledgerformer.evaluate.tasks.judge import LOWER_IS_BETTER, Judge
 from ledgerformer.model.fitting import Fitted
 
-CURVE_POINTS = 100
+ABLATION_ROWS = 10_000
 
 
-def comparison(tables: Tables, fitted: Fitted, references: dict[str, Array]) -> dict[str, Any]:
+def comparison(tables: Tables, data: Dataset, fitted: Fitted, references: dict[str, Array]) -> dict[str, Any]:
     task, outcomes, predictor = tables.task, tables.outcomes, fitted.predictor
-    test = outcomes.rows(TEST)
-    rows = test if len(test) else fitted.judged
-    label, weight, customers = outcomes.label[rows], outcomes.weight[rows], tables.customers.codes[rows]
-    scores = fitted.scores(rows) | {name: score[rows] for name, score in references.items()}
-    figures = compare(label, scores, weight, customers, "trees", task.train.seed)
-    judged, design = fitted.judged, predictor.networks.design
-    challenger = "hybrid" if predictor.shipped == "trees" else predictor.shipped
-    return {
-        "verdict": _verdict(challenger, figures["lift"][challenger]["roc_auc"], bool(len(test))),
+    test, judged, design = outcomes.rows(TEST), fitted.judged, predictor.networks.design
+    rows = test if len(test) else judged
+
+    def judge_of(rows: Array) -> Judge:
+        return JUDGES[task.task](predictor.target, task.policy, outcomes.label[rows], outcomes.weight[rows])
+
+    judge, customers, seed = judge_of(rows), data.customers[rows], task.train.seed
+    scores = fitted.scores(rows) | {name: score[rows, None] for name, score in references.items()}
+    figures = compare(
+        {arm: judge.measure(own) for arm, own in scores.items()}, judge.weight, customers, "trees", seed
+    )
+    lead, challenger = (
+        next(iter(judge.titles)),
+        "hybrid" if predictor.shipped == "trees" else predictor.shipped,
+    )
+    validated = {
+        arm: judge_of(judged).measure(own)(outcomes.weight[judged])
+        for arm, own in fitted.scores(judged).items()
+    }
+    report = {
+        "verdict": _verdict(challenger, figures["lift"][challenger][lead], judge, bool(len(test))),
+        "task": task.task,
         "simulated": task.simulated,
         "shipped": predictor.shipped,
         "choice": _choice(fitted, task.model.fusion),
         "network": {"encoder": design.backbone.encoder, "adapt": design.adapt, "fusion": task.model.fusion},
+        "surprise": predictor.surprise and predictor.surprise.stream,
         "evaluated_on": "test" if len(test) else "validation",
         "rows": len(rows),
         "customers": len(np.unique(customers)),
-        "base_rate": float(np.average(label, weights=weight)),
+        "base_rate": outcomes.mean(rows),
+        "metrics": judge.titles,
         **figures,
         "validation": {
             "on": "the valid rows"
             if len(outcomes.rows(VALID))
             else "held-out customers of the training rows",
             "rows": len(judged),
-            "folds": len(predictor.trees.boosters),
+            "folds": len(predictor.trees.boosters) // predictor.target.outputs,
             "networks": len(predictor.networks.weights),
-            "roc_auc": {
-                arm: float(Ranking(outcomes.label[judged], score).metrics(outcomes.weight[judged])[0])
-                for arm, score in fitted.scores(judged).items()
-            },
+            lead: {arm: defined(own[lead]) for arm, own in validated.items()},
             "gain_in_standard_errors": fitted.gain,
             "blends": {arm: asdict(blend) for arm, blend in predictor.blends.items()},
         },
-        "curves": {arm: _curve(Ranking(label, score), weight) for arm, score in scores.items()},
+        **judge.details(scores, predictor.shipped, predictor.blends[predictor.shipped]),
     }
+    unseen = test if len(test) else outcomes.rows(VALID)  # what ships has learnt from all other rows
+    if task.decisions.auxiliary and len(unseen):
+        heads = zip(
+            task.decisions.auxiliary, outcomes.auxiliary[unseen].T, fitted.heads[unseen].T, strict=True
+        )
+        weight = outcomes.weight[unseen]
+        report["auxiliary"] = {
+            name: defined(Ranking(label, own).metrics(weight)[0]) for name, label, own in heads
+        }
+    if len(data.schema.declared) > 1 and len(unseen):
+        some = unseen[tables.customers.lots(seed)[unseen] < ABLATION_ROWS / len(unseen)]
+        some = some if len(some) else unseen[:ABLATION_ROWS]
+        sample = data.moved(some, data.as_of[some], None, None)
+        report["ablation"] = ablation(
+            predictor, sample, judge_of(some), predictor.shipped, seed, task.train.device
+        )
+    return report
 
 
-def _verdict(arm: str, lift: dict[str, float], tested: bool) -> str:
-    size = f"{lift['value']:+.4f} ROC-AUC (95% interval {lift['low']:+.4f} to {lift['high']:+.4f})"
-    where = f"on the {'test' if tested else 'validation'} rows"
-    if lift["low"] <= 0 <= lift["high"]:
+def defined(value: float) -> float | None:
+    return float(value) if np.isfinite(value) else None
+
+
+def _verdict(arm: str, lift: dict[str, float | None], judge: Judge, tested: bool) -> str:
+    (lead, title), where = (
+        next(iter(judge.titles.items())),
+        f"on the {'test' if tested else 'validation'} rows",
+    )
+    value, low, high = lift.values()
+    if value is None or low is None or high is None:
+        return f"The arms cannot be compared: {title} is undefined {where}."
+    size = f"{value:+.4f} {title} (95% interval {low:+.4f} to {high:+.4f})"
+    if low <= 0 <= high:
         return f"The lift is not distinguishable from zero: the {arm} is {size} from the trees {where}."
-    return f"The {arm} {'beats' if lift['low'] > 0 else 'is worse than'} the trees {where}: {size}."
+    better = (low > 0) != (lead in LOWER_IS_BETTER)
+    return f"The {arm} {'beats' if better else 'is worse than'} the trees {where}: {size}."
 
 
 def _choice(fitted: Fitted, fusion: str) -> str:
@@ -67,18 +110,4 @@ def _choice(fitted: Fitted, fusion: str) -> str:
         return f"The network ships, as model.fusion is {fusion}."
     if fitted.predictor.shipped == "trees":
         return "The trees ship: on validation, the hybrid showed no gain over them."
-    lead = f"{fitted.gain:.1f} standard errors"
-    return f"The hybrid ships: on validation, its log loss is {lead} below the trees'."
-
-
-def _curve(ranking: Ranking, weight: Array) -> dict[str, list[float]]:
-    """Points spread evenly along the ROC curve."""
-    false, true = (part[1:] for part in ranking.curve(weight))
-    length = false / false[-1] + true / true[-1]
-    at = np.unique(np.searchsorted(length, np.linspace(0, 2, CURVE_POINTS + 1)[1:]))
-    points = {
-        "false_alarms": false / false[-1],
-        "recall": true / true[-1],
-        "precision": true / (true + false),
-    }
-    return {name: values[at].round(4).tolist() for name, values in points.items()}
+    return f"The hybrid ships: on validation, its loss is {fitted.gain:.1f} standard errors below the trees'."

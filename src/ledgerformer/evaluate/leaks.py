@@ -1,5 +1,7 @@
 """Inputs that predict the label too well to have been known at the cut-off."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from ledgerformer.data.arrays import Array
@@ -12,18 +14,41 @@ SAMPLE_PER_CLASS = 4_000
 BINS = 24
 
 
-def suspects(features: list[Feature], matrix: Array, rows: Array, label: Array) -> list[str]:
-    """A sentence for each raw input that separates the classes of these rows alone, worst first."""
-    rare = float(label[rows].mean() <= 0.5)
-    classes = [rows[label[rows] == value] for value in (1 - rare, rare)]
-    taken = [members[:: -(-len(members) // SAMPLE_PER_CLASS)] for members in classes]
+def suspects(features: list[Feature], matrix: Array, rows: Array, contrasts: dict[str, Array]) -> list[str]:
+    """A sentence for each raw input that alone answers one of these questions about `rows`, worst first."""
+    found, most = [], max(SAMPLE_PER_CLASS // len(contrasts), 400)
+    for what, label in contrasts.items():
+        if not ((label == 0).any() and (label == 1).any()):
+            continue
+        # With many labels, a small sample picks the columns that a full one then judges.
+        hits = _hits(range(len(features)), matrix, rows, label, most)
+        hits = _hits(hits, matrix, rows, label, SAMPLE_PER_CLASS) if most < SAMPLE_PER_CLASS else hits
+        best: dict[str, tuple[float, str]] = {}
+        for at in sorted(hits, key=hits.__getitem__, reverse=True):
+            source = " and ".join(features[at].fields) or features[at].name.partition(".")[0]
+            best.setdefault(source, (hits[at], features[at].name))
+        # A ratio of a leaking column leaks too; naming the column is enough.
+        found += [
+            f"{source} predicts {what} suspiciously well ({name} alone has ROC-AUC {auc:.3f}). "
+            "Check that it was known before the cut-off; if not, leave it out or set known_at."
+            for source, (auc, name) in best.items()
+            if " and " not in source or not any(part in best for part in source.split(" and "))
+        ]
+    return found
+
+
+def _hits(columns: Iterable[int], matrix: Array, rows: Array, label: Array, most: int) -> dict[int, float]:
+    """The ROC-AUC of each of these columns that is suspicious."""
+    rare = float(np.nanmean(label) <= 0.5)
+    classes = [rows[label == value] for value in (1 - rare, rare)]
+    taken = [members[:: -(-len(members) // most)] for members in classes]
     sample, sizes = np.concatenate(taken), [len(members) for members in taken]
     target = np.repeat([0.0, 1.0], sizes)
     weight = np.repeat([len(members) / size for members, size in zip(classes, sizes, strict=True)], sizes)
     # Rates by bin come from one half and are judged on the other, so that noise cannot look like a leak.
     fit, judge = slice(0, None, 2), slice(1, None, 2)
-    found: dict[str, tuple[float, str]] = {}
-    for at, feature in enumerate(features):
+    found = {}
+    for at in columns:
         bins = _bins(matrix[sample, at])
         hits, totals = (np.bincount(bins[fit], w[fit], 2 * BINS + 2) for w in (weight * target, weight))
         rate = ((hits + 1e-3 * np.average(target, weights=weight)) / (totals + 1e-3))[bins[judge]]
@@ -33,16 +58,9 @@ def suspects(features: list[Feature], matrix: Array, rows: Array, label: Array) 
         decisive = covered >= max(20, SURE_RECALL * target[judge].sum()) and (
             np.average(target[judge][sure], weights=weight[judge][sure]) >= SURE_RATE
         )
-        # A ratio of a leaking column leaks too; naming the column is enough.
-        source = " and ".join(feature.fields) or feature.name.partition(".")[0]
-        if (decisive or (auc >= SUSPICIOUS_AUC and sizes[1] >= 10)) and auc > found.get(source, (0.0, ""))[0]:
-            found[source] = auc, feature.name
-    return [
-        f"{source} predicts the label suspiciously well ({name} alone has ROC-AUC {auc:.3f}). "
-        "Check that it was known before the cut-off; if not, leave it out or set known_at."
-        for source, (auc, name) in sorted(found.items(), key=lambda item: -item[1][0])
-        if " and " not in source or not any(part in found for part in source.split(" and "))
-    ]
+        if decisive or (auc >= SUSPICIOUS_AUC and sizes[1] >= 10):
+            found[at] = float(auc)
+    return found
 
 
 def _bins(values: Array) -> Array:

@@ -1,9 +1,10 @@
 """One row of numbers for each example: its own features, its profile and its streams' aggregates."""
 
+import dataclasses
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import combinations
+from itertools import chain, combinations
 
 import numpy as np
 
@@ -11,7 +12,12 @@ from ledgerformer.data.arrays import Array, on_disk
 from ledgerformer.data.dataset import Dataset
 from ledgerformer.data.fields import FIRST, LARGEST, Category, Number
 from ledgerformer.data.times import DAY, HOUR, wall_clock, weekday
-from ledgerformer.features.history import MAX_PAIRED, Column, History, choose_windows, levels_of, ratio
+from ledgerformer.data.views import View
+from ledgerformer.features.accounts import Accounts
+from ledgerformer.features.choices import followed_of, windows_of
+from ledgerformer.features.graph import graph_columns
+from ledgerformer.features.history import MAX_PAIRED, Column, History, levels_of, ratio
+from ledgerformer.spec.task import INCOMING
 
 CHUNK_EVENTS = 200_000
 CHUNK_EXAMPLES = 8_000
@@ -29,12 +35,14 @@ class Aggregates:
     windows: dict[str, list[int]]  # for each stream, in hours
     calendar: bool  # the cut-off's hour and weekday are inputs
     features: list[Feature]
+    followed: dict[str, list[int]] = dataclasses.field(default_factory=dict)  # see `followed_of`
 
     @classmethod
-    def learn(cls, data: Dataset, rows: Array) -> tuple["Aggregates", Array]:
+    def learn(cls, data: Dataset, rows: Array, labels: Array) -> tuple["Aggregates", Array]:
         """Choose windows and columns on these examples. Also returns the matrix of all examples."""
         # With few cut-offs, their weekday would only tell the trees which one a row belongs to.
-        draft = cls(windows_of(data, rows), len(np.unique(data.as_of[rows] // HOUR)) >= 100, [])
+        calendar = len(np.unique(data.as_of[rows] // HOUR)) >= 100
+        draft = cls(windows_of(data, rows), calendar, [], followed_of(data, rows, labels))
         draft = replace(draft, features=[feature for _, feature, _ in draft._columns(data, rows[:1])])
         matrix = draft.compute(data, np.arange(len(data)))
         # Drop the columns that are constant, or that repeat another of the same fields.
@@ -73,29 +81,39 @@ class Aggregates:
                 history = History(
                     data.schema.streams[name], plan, view, data.as_of[chunk], self.windows[name]
                 )
-                for column in history.columns():
-                    fields = [f"{name}.{field}" for field in column.fields]
+                table = name.removesuffix(INCOMING)
+                for column in self._stream(data, name, chunk, view, history):
+                    fields = [f"{table}.{field}" for field in column.fields]
                     yield positions, Feature(f"{name}.{column.name}", fields, column.rising), column.values
                 # What is asked for now, against what is usual in the stream.
                 asked = _numbers(data, chunk, "examples")
                 for request, values in asked.items() if len(asked) * len(history.summaries) <= 24 else ():
                     for field, summary in history.summaries.items():
                         for stat in ("last", "mean.all", "max.all"):
-                            fields = [request, f"{name}.{field}"]
-                            feature = Feature(f"{'/'.join(fields)}.{stat}", fields, False)
+                            feature = Feature(
+                                f"{request}/{name}.{field}.{stat}", [request, f"{table}.{field}"], False
+                            )
                             yield positions, feature, ratio(values, summary[stat])
 
-
-def windows_of(data: Dataset, rows: Array) -> dict[str, list[int]]:
-    """Each stream's windows in hours, chosen on a sample of these examples."""
-    windows = {}
-    for name, plan in data.plans.items():
-        runs = data.runs[name]
-        keys = np.unique(plan.keys[rows])
-        spread = rows[np.isin(plan.keys[rows], keys[:: -(-len(rows) // CHUNK_EXAMPLES)])]
-        sample = runs.chunks(spread, 10 * CHUNK_EVENTS, 2 * CHUNK_EXAMPLES)[0]
-        windows[name] = choose_windows(plan, plan.view(sample, runs.arrange(sample)[1]), sample)
-    return windows
+    def _stream(
+        self, data: Dataset, name: str, chunk: Array, view: View, history: History
+    ) -> Iterator[Column]:
+        store, tokeniser = data.plans[name].store, data.schema.tokenisers[name]
+        yield from history.columns()
+        for own, slots in zip(tokeniser.fields, tokeniser.slots, strict=True):
+            if isinstance(own, Category) and (codes := self.followed.get(f"{name}.{own.name}")):
+                yield from history.follow(own, history.block.codes[:, slots.start], codes)
+        if store.account is not None:
+            named = store.account[view.rows] != 0
+            accounts = Accounts(history, "account", *store.accounts(view.rows, view.starts), named)
+            yield from chain(accounts.counts(), accounts.fields())
+        if store.peer is not None:
+            named = store.peer[view.rows] >= 0
+            yield from Accounts(
+                history, "peer", *store.counterparties(view.rows, view.starts), named
+            ).counts()
+        if name in data.schema.graphs:
+            yield from graph_columns(data, name, chunk)
 
 
 def _numbers(data: Dataset, rows: Array, table: str) -> dict[str, Array]:

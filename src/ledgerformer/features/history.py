@@ -1,7 +1,7 @@
 """The aggregates of one stream."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations
 from typing import NamedTuple
 
@@ -14,10 +14,7 @@ from ledgerformer.data.times import DAY, HOUR, wall_clock, weekday
 from ledgerformer.data.views import Plan, View
 from ledgerformer.features.scans import STATS, code_counts, faded_sums, window_starts, window_stats
 
-# Whole weeks, so that weekly habits do not jitter, and such that they hold a steady number of month ends.
-LADDER = [1, 6, *(24 * days for days in (1, 3, 7, 14, 28, 56, 84, 168, 364, 728))]  # in hours
 EVER = 2**62
-MAX_WINDOWS = 5
 MAX_LEVELS = 24
 MAX_PAIRED = 6  # with more numbers than this, their ratios would be too many
 LAGS = 4
@@ -52,6 +49,11 @@ def levels_of(field: Field) -> dict[str, int]:
     return levels | {field.pieces[code - FIRST].replace("Ġ", "_"): code for code in field.common[:MAX_LEVELS]}
 
 
+def has_few_levels(field: Field) -> bool:
+    """Such a field, a status for one, is counted in every window."""
+    return len(levels_of(field)) <= 12 and (not isinstance(field, Number) or field.discrete)
+
+
 def count_levels(field: Field, codes: Array, starts: Array, end: Array) -> tuple[Array, Array, Array]:
     """`code_counts`, with a column for each of `levels_of(field)`."""
     levels = list(levels_of(field).values())
@@ -60,27 +62,8 @@ def count_levels(field: Field, codes: Array, starts: Array, end: Array) -> tuple
     return code_counts(codes.astype(np.int32, order="C"), level, len(levels), starts, end)
 
 
-def choose_windows(plan: Plan, view: View, examples: Array) -> list[int]:
-    """The rungs of the ladder that tell these examples something new, in hours."""
-    times = plan.store.time[view.rows]
-    windows = np.array([*(hours * HOUR for hours in LADDER), EVER])
-    starts = window_starts(times, view.starts[view.run], view.end, plan.as_of[examples], windows)
-    starts = starts[starts[:, -1] < view.end]
-    chosen, previous = [], view.end[view.end > view.starts[view.run]]
-    for at, hours in enumerate(LADDER if len(starts) else []):
-        # Of rungs that hold the same events, the longest is the least sensitive to when the cut-off falls.
-        new, short, last = (
-            (starts[:, at] != other).mean() for other in (previous, starts[:, -1], starts[:, at + 1])
-        )
-        if new > 0.08 and short > 0.08 and last > 0.005:
-            chosen.append(hours)
-            previous = starts[:, at]
-    keep = np.linspace(0, len(chosen) - 1, min(len(chosen), MAX_WINDOWS)).round().astype(int)
-    return [chosen[at] for at in keep] or [24 * 28]
-
-
 @dataclass(frozen=True)
-class _Frame:
+class Frame:
     """Events or instants, and each example's windows over them."""
 
     times: Array
@@ -90,7 +73,7 @@ class _Frame:
     end: Array
 
     @classmethod
-    def of(cls, times: Array, runs: Array, run: Array, end: Array, as_of: Array, windows: Array) -> "_Frame":
+    def of(cls, times: Array, runs: Array, run: Array, end: Array, as_of: Array, windows: Array) -> "Frame":
         return cls(
             times, runs, run, window_starts(times, runs[run], end, as_of, np.append(windows, EVER)), end
         )
@@ -98,6 +81,10 @@ class _Frame:
     @property
     def counts(self) -> Array:
         return np.asarray((self.end[:, None] - self.starts).T, np.float64)
+
+    def since(self, starts: Array) -> "Frame":
+        """With one window, from these positions."""
+        return replace(self, starts=starts[:, None].copy())
 
     def stats(self, values: Array) -> dict[str, Array]:
         values = np.ascontiguousarray(values, np.float64)
@@ -123,17 +110,12 @@ class History:
         self.windows = np.array(windows) * HOUR
         store = plan.store
         times, self.block = store.time[view.rows], store.block.take(view.rows)
-        self.opened = None  # where each event's account starts; -1 for an event without one
-        if store.account is not None:
-            self.opened = np.where(
-                store.account[view.rows] == 0, -1, store.accounts(view.rows, view.starts)[0]
-            )
-        self.events = _Frame.of(times, view.starts, view.run, view.end, as_of, self.windows)
+        self.events = Frame.of(times, view.starts, view.run, view.end, as_of, self.windows)
         self.opens_run = np.zeros(len(times) + 1, bool)
         self.opens_run[view.starts] = True
         self.instant, self.firsts = store.instants(view.rows, view.starts)
         runs, end = (np.searchsorted(self.firsts, positions) for positions in (view.starts, view.end))
-        self.instants = _Frame.of(times[self.firsts], runs, view.run, end, as_of, self.windows)
+        self.instants = Frame.of(times[self.firsts], runs, view.run, end, as_of, self.windows)
         self.summaries: dict[str, dict[str, Array]] = {}  # of each number, once `columns` has run
         self.sizes = np.diff(self.firsts, append=len(times)).astype(np.float64)
 
@@ -149,16 +131,14 @@ class History:
             yield Column(f"{a}-{b}.last", (a, b), summaries[a]["last"] - summaries[b]["last"])
         for field, slots in zip(tokeniser.fields, tokeniser.slots, strict=True):
             yield from self._levels(field, self.block.codes[:, slots])
-        if self.opened is not None:
-            yield from self._accounts(self.opened)
 
-    def _each(
+    def each(
         self, name: str, fields: tuple[str, ...], values: Array, rising: bool = False
     ) -> Iterator[Column]:
         for window, row in zip(self.spans, values, strict=False):
             yield Column(f"{name}.{window}", fields, row, rising)
 
-    def _age(self, frame: _Frame, positions: Array) -> Array:
+    def age(self, frame: Frame, positions: Array) -> Array:
         return np.asarray((self.as_of - frame.at(frame.times, positions)) / DAY)
 
     def _faded(self, *columns: Array) -> Array:
@@ -168,34 +148,34 @@ class History:
 
     def _timing(self) -> Iterator[Column]:
         instants = self.instants
-        idle, tenure = self._age(instants, instants.end - 1), self._age(instants, instants.starts[:, -1])
+        idle, tenure = self.age(instants, instants.end - 1), self.age(instants, instants.starts[:, -1])
         yield Column("days_since_last", (), idle)
         yield Column("days_since_first", (), tenure)
         yield Column("days_active", (), tenure - idle)
-        yield from self._each("count", (), self.events.counts)
-        yield from self._each("instants", (), instants.counts)
-        yield from self._each("per_instant", (), ratio(self.events.counts, instants.counts))
+        yield from self.each("count", (), self.events.counts)
+        yield from self.each("instants", (), instants.counts)
+        yield from self.each("per_instant", (), ratio(self.events.counts, instants.counts))
         yield Column("per_instant.last", (), instants.lag(self.sizes, 0))
         pace = instants.counts[-1] / (tenure + 1)
         yield Column("instants_per_day", (), pace)
         yield Column("count_per_day", (), self.events.counts[-1] / (tenure + 1))
-        yield from self._each("instants_share", (), ratio(instants.counts[:-1], instants.counts[-1]))
-        yield from self._each("instants_trend", (), ratio(instants.counts[:-2], instants.counts[1:-1]))
+        yield from self.each("instants_share", (), ratio(instants.counts[:-1], instants.counts[-1]))
+        yield from self.each("instants_trend", (), ratio(instants.counts[:-2], instants.counts[1:-1]))
         gaps = np.where(self.opens_run[self.firsts], np.nan, np.diff(instants.times, prepend=0) / DAY)
         stats = instants.stats(gaps)
         for stat in ("mean", "std", "max"):
-            yield from self._each(f"gap.{stat}", (), stats[stat])
+            yield from self.each(f"gap.{stat}", (), stats[stat])
             yield Column(f"days_since_last/gap.{stat}", (), ratio(idle, stats[stat][-1]))
         for lag in range(LAGS):
             yield Column(f"gap.lag{lag}", (), instants.lag(gaps, lag))
-            yield Column(f"days_since.lag{lag + 1}", (), self._age(instants, instants.end - 2 - lag))
+            yield Column(f"days_since.lag{lag + 1}", (), self.age(instants, instants.end - 2 - lag))
         # Bursts say little about a habit, so days with an event are counted too.
         wall = wall_clock(instants.times, self.stream.zone)
         new_day = (self.opens_run[self.firsts] | (np.diff(wall // DAY, prepend=0) != 0)).astype(np.float64)
         faded = self._faded(new_day, self.sizes)
-        yield from self._each("days.faded", (), faded[:, 0])
-        yield from self._each("count.faded", (), faded[:, 1])
-        yield from self._each("days", (), instants.stats(new_day)["sum"])
+        yield from self.each("days.faded", (), faded[:, 0])
+        yield from self.each("count.faded", (), faded[:, 1])
+        yield from self.each("days", (), instants.stats(new_day)["sum"])
         for name, flags in (("weekend", weekday(wall) >= 5), ("night", wall % DAY < 6 * HOUR)):
             shares = instants.stats(flags)["mean"]
             yield Column(f"{name}_share.all", (), shares[-1])
@@ -204,7 +184,7 @@ class History:
         fields = (name,)
         stats = self.events.stats(values)
         for stat in STATS[1:]:
-            yield from self._each(f"{name}.{stat}", fields, stats[stat], rising=stat != "std")
+            yield from self.each(f"{name}.{stat}", fields, stats[stat], rising=stat != "std")
         known = ~np.isnan(values)
         totals = np.bincount(self.instant, np.where(known, values, 0), len(self.firsts)).astype(np.float64)
         counts = np.bincount(self.instant, known, len(self.firsts)).astype(np.float64)
@@ -220,9 +200,9 @@ class History:
         yield Column(f"{name}.last-mean", fields, lags[0] - stats["mean"][-1])
         yield Column(f"{name}.last/max", fields, ratio(lags[0], stats["max"][-1]))
         yield Column(f"{name}.std/mean", fields, ratio(stats["std"][-1], stats["mean"][-1]))
-        yield from self._each(f"{name}.mean_trend", fields, ratio(stats["mean"][:-1], stats["mean"][-1]))
+        yield from self.each(f"{name}.mean_trend", fields, ratio(stats["mean"][:-1], stats["mean"][-1]))
         faded = self._faded(totals, counts)
-        yield from self._each(f"{name}.faded", fields, faded[:, 0], rising=True)
+        yield from self.each(f"{name}.faded", fields, faded[:, 0], rising=True)
         by_instant = self.instants.stats(np.where(counts > 0, totals, np.nan))
         for stat in ("mean", "max", "min"):
             yield Column(f"{name}.instant_{stat}.all", fields, by_instant[stat][-1], rising=True)
@@ -232,7 +212,7 @@ class History:
         self.summaries[name] = {"last": lags[0], "sum.recent": stats["sum"][len(self.windows) // 2]}
         self.summaries[name] |= {f"{stat}.all": stats[stat][-1] for stat in ("sum", "mean", "max")}
 
-    def _latest_and(self, windows: list[int]) -> tuple[Array, list[str]]:
+    def latest_and(self, windows: list[int]) -> tuple[Array, list[str]]:
         """Window starts and names: the latest instant, then these windows."""
         instants = self.instants
         latest = np.where(
@@ -247,9 +227,8 @@ class History:
 
     def _levels(self, field: Field, codes: Array) -> Iterator[Column]:
         levels, fields, every = levels_of(field), (field.name,), list(range(len(self.spans)))
-        # A field with few levels, such as a status, is counted in every window.
-        few = len(levels) <= 12 and (not isinstance(field, Number) or field.discrete)
-        starts, spans = self._latest_and(every)
+        few = has_few_levels(field)
+        starts, spans = self.latest_and(every)
         counts, distinct, last = count_levels(field, codes, starts, self.events.end)
         totals = (self.events.end[:, None] - starts).T
         wanted = range(len(spans)) if few else (len(spans) // 2, len(spans) - 1)
@@ -264,22 +243,20 @@ class History:
                         f"{field.name}={name}.share.{window}", fields, ratio(counts[w, k], totals[w])
                     )
         for name, positions in zip(levels, last, strict=True):
-            yield Column(f"{field.name}={name}.days_since", fields, self._age(self.events, positions))
+            yield Column(f"{field.name}={name}.days_since", fields, self.age(self.events, positions))
 
-    def _accounts(self, opened: Array) -> Iterator[Column]:
-        """How many accounts there are, and how old."""
-        codes = (opened + 1).astype(np.int32)[:, None]
-        starts, spans = self._latest_and(list(range(len(self.spans))))
-        _, distinct, _ = code_counts(codes, np.full(len(opened) + 1, -1), 0, starts, self.events.end)
-        for window, row in zip(spans, distinct, strict=True):
-            yield Column(f"accounts.{window}", (), row)
-        times = self.events.times
-        is_new = opened == np.arange(len(times))
-        yield from self._each("accounts_opened", (), self.events.stats(is_new)["sum"])
-        ages = self.events.stats(np.where(opened < 0, np.nan, (times - times[opened]) / DAY))
-        for stat in ("min", "mean", "max"):
-            yield Column(f"account_age.{stat}.{self.spans[0]}", (), ages[stat][0])
-        newest = self.events.stats(np.where(is_new, np.arange(len(times)), np.nan))["max"][-1]
-        yield Column(
-            "days_since_opening", (), self._age(self.events, np.nan_to_num(newest, nan=-1).astype(np.int64))
-        )
+    def follow(self, field: Category, codes: Array, followed: list[int]) -> Iterator[Column]:
+        """Some categories in detail, by the instants that have them."""
+        instants, fields = self.instants, (field.name,)
+        flags = [np.bincount(self.instant, codes == code, len(self.firsts)) > 0 for code in followed]
+        faded = self._faded(np.ones(len(self.firsts)), *flags)
+        for at, (code, has) in enumerate(zip(followed, flags, strict=True), 1):
+            name, stats = f"{field.name}={field.values[code - FIRST]}.instants", instants.stats(has)
+            yield from self.each(name, fields, stats["sum"])
+            yield from self.each(f"{name}.faded", fields, faded[:, at])
+            yield from self.each(f"{name}.faded_share", fields, ratio(faded[:, at], faded[:, 0] + 1))
+            yield Column(f"{name}.share", fields, stats["mean"][-1])
+            last = instants.stats(np.where(has, np.arange(len(has)), np.nan))["max"][-1]
+            yield Column(
+                f"{name}.days_since", fields, self.age(instants, np.nan_to_num(last, nan=-1).astype(int))
+            )

@@ -138,3 +138,13 @@ def code_counts(
                 if w == starts.shape[1] - 1 and by_level[k]:
                     last[k, e] = latest[k]
     return counts, distinct, last
+
+
+@compiled
+def running_sums(values: Array, previous: Array) -> Array:
+    """Each value plus those before it in its chain. `previous` is -1 where a chain starts."""
+    sums = values.copy()
+    for at in range(len(sums)):
+        if previous[at] >= 0:
+            sums[at] += sums[previous[at]]
+    return sums

@@ -14,11 +14,13 @@ from ledgerformer.model.base import Base
 from ledgerformer.model.manifest import Format
 from ledgerformer.model.predictor import Networks, Predictor, Taught
 from ledgerformer.model.stack import Blend
+from ledgerformer.model.surprise import Surprise
+from ledgerformer.model.targets import Target
 from ledgerformer.model.trees import Trees
 from ledgerformer.nn.design import Design
 
 MODEL, BASE = Format("model", 1, "train"), Format("base", 1, "pretrain")
-BACKBONE = "backbone.safetensors"
+BACKBONE, HEAD, SURPRISE = (f"{name}.safetensors" for name in ("backbone", "head", "surprise"))
 
 
 def _plain(value: Any) -> Any:
@@ -43,8 +45,12 @@ def save_model(
         files[_weights_file(networks.design, at)] = safetensors.numpy.save(weights)
     if networks.frozen:
         files[BACKBONE] = safetensors.numpy.save(networks.frozen)
+    if surprise := predictor.surprise:
+        files[SURPRISE] = safetensors.numpy.save(surprise.weights)
     content = {
         "record": record,
+        "target": _plain(predictor.target),
+        "surprise": surprise and TypeAdapter(Surprise).dump_python(surprise, exclude={"weights"}),
         "shipped": predictor.shipped,
         "blends": {arm: _plain(blend) for arm, blend in predictor.blends.items()},
         "schema": _plain(predictor.schema),
@@ -90,6 +96,10 @@ def load_model(folder: Path) -> tuple[Predictor, dict[str, Any]]:
         blends={arm: _typed(Blend, blend) for arm, blend in content["blends"].items()},
         shipped=content["shipped"],
         taught=_typed(Taught, content["taught"]),
+        target=_typed(Target, content.get("target")) or Target(),
+        surprise=_typed(Surprise, content["surprise"] | {"weights": safetensors.numpy.load(files[SURPRISE])})
+        if SURPRISE in files
+        else None,
     )
     return predictor, content["record"]
 
@@ -99,12 +109,17 @@ def _weights_file(design: Design, fold: int) -> str:
 
 
 def save_base(folder: Path, base: Base, record: dict[str, Any], pages: Mapping[str, bytes]) -> None:
-    content = {"record": record, "base": TypeAdapter(Base).dump_python(base, exclude={"weights"})}
-    BASE.write(folder, content, {BACKBONE: safetensors.numpy.save(base.weights)}, pages)
+    content = {"record": record, "base": TypeAdapter(Base).dump_python(base, exclude={"weights", "head"})}
+    files = {
+        name: safetensors.numpy.save(own)
+        for name, own in ((BACKBONE, base.weights), (HEAD, base.head))
+        if own
+    }
+    BASE.write(folder, content, files, pages)
 
 
 def load_base(folder: Path) -> tuple[Base, dict[str, Any]]:
     content, files = BASE.read(folder)
-    return _typed(Base, content["base"] | {"weights": safetensors.numpy.load(files[BACKBONE])}), content[
-        "record"
-    ]
+    arrays = {name: safetensors.numpy.load(own) for name, own in files.items()}
+    base = content["base"] | {"weights": arrays[BACKBONE], "head": arrays.get(HEAD, {})}
+    return _typed(Base, base), content["record"]

@@ -3,13 +3,14 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from ledgerformer.data.arrays import Array
-from ledgerformer.data.decisions import Outcomes
+from ledgerformer.data.decisions import TRAIN, UNUSED, Outcomes
+from ledgerformer.model.targets import Target
 
 FEW_ROWS, MANY_ROWS = 2_000, 2_000_000
 HELD_SHARE, HELD_CUSTOMERS = 0.25, 50_000
@@ -24,14 +25,19 @@ def held_share(customers: int) -> float:
 class Folds:
     count: int
     rows: Array  # the training examples
-    label: Array  # [examples], like the three below
-    weight: Array  # with mean 1 over `rows`
+    target: Target
+    label: Array  # [examples, columns], encoded for the target
+    weight: Array  # [examples], like the two below; with mean 1 over `rows`
     fold: Array  # -1 for a customer without training rows; from `count` on, for one that is never held out
     half: Array  # each fold's customers, cut in two again
     seed: int
+    auxiliary: Array  # [examples, heads]
+    extra: Array  # examples that have only auxiliary labels to learn from
 
     @classmethod
-    def cut(cls, rows: Array, outcomes: Outcomes, customers: Array, count: int | None, seed: int) -> "Folds":
+    def cut(
+        cls, rows: Array, outcomes: Outcomes, target: Target, customers: Array, count: int | None, seed: int
+    ) -> "Folds":
         """The cut is blind to labels and to file order."""
         own = np.unique(customers[rows])
         count = min(
@@ -39,10 +45,25 @@ class Folds:
         )
         place = np.full(customers.max() + 1, -1)
         place[own] = np.random.default_rng(seed).permutation(len(own))
-        place = place[customers]
+        young = np.isin(outcomes.part, (TRAIN, UNUSED)) & ~np.isnan(outcomes.auxiliary).all(1)
+        young[rows] = False
+        others = np.setdiff1d(customers[young], own)
+        place[others] = len(own) + np.arange(len(others))
+        place, weight = place[customers], outcomes.weight / outcomes.weight[rows].mean()
         fold, half = np.where(place < 0, -1, place % count), place // count % 2
-        return cls(
-            count, rows, outcomes.label, outcomes.weight / outcomes.weight[rows].mean(), fold, half, seed
+        label, extra = target.encoded(outcomes.label), np.flatnonzero(young)
+        label[extra] = np.nan
+        return cls(count, rows, target, label, weight, fold, half, seed, outcomes.auxiliary, extra)
+
+    def only(self, output: int) -> "Folds":
+        label = self.label if self.target.outputs == 1 else self.label[:, output : output + 1]
+        return replace(self, target=self.target.only(output), label=label)
+
+    def sample(self, rows: Array, most: int) -> Array:
+        """About so many rows. A rare event keeps all of its own."""
+        rare = self.label[rows, 0] == 1 if self.target.task == "binary" else np.zeros(len(rows), bool)
+        return np.asarray(
+            rows[(np.arange(len(rows)) % -(-len(rows) // most) == 0) | (rare & (rare.mean() < 0.05))]
         )
 
     def fitted(self, fold: int) -> Array:
@@ -51,17 +72,11 @@ class Folds:
     def held(self, fold: int) -> Array:
         return np.asarray(self.rows[self.fold[self.rows] == fold])
 
-    def base_rate(self, rows: Array) -> float:
-        """Smoothed, so that it is neither 0 nor 1."""
-        return float((self.weight[rows] @ self.label[rows] + 0.5) / (self.weight[rows].sum() + 1))
+    def prior(self, rows: Array) -> Array:
+        return self.target.prior(self.label[rows], self.weight[rows])
 
     def losses(self, rows: Array, margins: Array) -> Array:
-        return np.asarray(self.weight[rows] * log_loss(self.label[rows], margins))
-
-
-def log_loss(label: Array, margins: Array) -> Array:
-    """The loss of each row, from log-odds."""
-    return np.asarray(np.logaddexp(0, margins) - label * margins)
+        return np.asarray(self.weight[rows] * self.target.losses(self.label[rows], margins))
 
 
 @contextmanager

@@ -11,15 +11,19 @@ from torch import Tensor, nn
 
 from ledgerformer.data.arrays import Array, on_disk
 from ledgerformer.data.dataset import Dataset
+from ledgerformer.data.tokeniser import Block
 from ledgerformer.model.batches import batcher_of
 from ledgerformer.model.batches.batcher import Batcher
+from ledgerformer.model.batches.neighbours import NeighbourBatcher
 from ledgerformer.model.folds import threads
 from ledgerformer.model.predictor import Networks
-from ledgerformer.nn.batch import Batch
+from ledgerformer.nn.batch import Batch, Neighbours
 from ledgerformer.nn.design import Design, Shape
+from ledgerformer.nn.embedding import token_losses
 from ledgerformer.nn.encoder import Encoder
 from ledgerformer.nn.network import Network, encoder_of
 from ledgerformer.training.loop import pick_device, to_device
+from ledgerformer.training.objectives import Next
 
 Module = TypeVar("Module", bound=nn.Module)
 GPU_CHUNKS = 16  # a GPU takes this many of a CPU's chunks at once
@@ -35,6 +39,7 @@ class Feeder:
         )
         self.table = table  # [examples, columns]
         self.vectors: Array | None = None  # [examples, size] of a frozen backbone, once they are known
+        self.graphs = [NeighbourBatcher(data, name, hidden) for name in design.graphs]
 
     @property
     def lead(self) -> Batcher:
@@ -49,17 +54,27 @@ class Feeder:
         backbone = None
         if self.backbone.plans:
             backbone = self.backbone.build(rows) if self.vectors is None else self.vectors[rows]
-        return Batch(backbone, self.side.build(rows), None if self.table is None else self.table[rows])
+        return Batch(
+            backbone,
+            self.side.build(rows),
+            None if self.table is None else self.table[rows],
+            self.neighbours(rows),
+        )
+
+    def neighbours(self, rows: Array) -> tuple[Neighbours, ...]:
+        return tuple(graph.build(rows) for graph in self.graphs)
 
 
-def margins(trained: Networks, data: Dataset, rows: Array, device: str) -> Array:
-    """[folds, rows] log-odds."""
+def margins(trained: Networks, data: Dataset, rows: Array, device: str, table: Array | None = None) -> Array:
+    """[folds, rows, outputs + auxiliary]. `table` gives the columns that joint fusion reads."""
     networks = [_restored(trained, fold, device) for fold in range(len(trained.weights))]
-    table = trained.table.compute(data, np.arange(len(data))) if trained.table else None
+    if table is not None:
+        given, table = table, on_disk((len(data), table.shape[1]), np.float32)
+        table[rows] = given
     feeder = Feeder(data, trained.design, trained.hidden, table)
     if trained.design.adapt == "probe" and networks[0].backbone:
         feeder.freeze(networks[0].backbone, rows)
-    out = np.empty((len(networks), len(data)), np.float32)
+    out = np.empty((len(networks), len(data), networks[0].last.out_features), np.float32)
 
     def score(chunk: Array) -> None:
         out[:, chunk] = predict(networks, feeder.build(chunk))
@@ -79,6 +94,37 @@ def base_vectors(shape: Shape, weights: Mapping[str, Array], data: Dataset, devi
     encoder = seeded(lambda: encoder_of(shape), 0)
     load(encoder, weights)
     return encode(encoder.to(pick_device(device)), batcher_of(data, shape), np.arange(len(data)))
+
+
+def surprises(
+    shape: Shape,
+    weights: Mapping[str, Array],
+    data: Dataset,
+    rows: Array,
+    stream: str,
+    events: Callable[[Array], tuple[Block, Array]],
+    device: str,
+) -> Array:
+    """[rows, 2]: the nats of the fields of `events`, and of their timing, under a `next` base."""
+    guesser, batcher, out = (
+        seeded(lambda: Next(encoder_of(shape)), 0),
+        batcher_of(data, shape),
+        np.zeros((len(data), 2)),
+    )
+    load(guesser, weights)
+    encoder = guesser.to(pick_device(device)).encoder
+
+    def run(chunk: Array) -> None:
+        expected = batcher.expecting(chunk, stream, *events(chunk))
+        with torch.inference_mode():
+            batch, asked, tokens = to_device(expected[:3], pick_device(device))
+            nats = token_losses(
+                guesser.head(encoder.expecting(batch, asked)), tokens, encoder.tokens(), shape.fields
+            )
+        out[chunk] = np.bincount(expected.place, nats.cpu().numpy(), 2 * len(chunk)).reshape(-1, 2)
+
+    _over_chunks(run, batcher, rows, guesser)
+    return out[rows].astype(np.float32)
 
 
 def encode(encoder: Encoder, batcher: Batcher, rows: Array, out: Array | None = None) -> Array:

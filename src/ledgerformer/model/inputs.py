@@ -1,18 +1,19 @@
 """What training reads: the tokenised tables and their aggregates."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ledgerformer.data.arrays import Array
+from ledgerformer.data.arrays import Array, on_disk
 from ledgerformer.data.dataset import Dataset, Schema, Tables
 from ledgerformer.data.fields import Number
 from ledgerformer.data.source import fold
 from ledgerformer.data.store import fingerprint
 from ledgerformer.errors import InputError, suggest
-from ledgerformer.features.aggregates import Aggregates
+from ledgerformer.features.aggregates import Aggregates, Feature
 from ledgerformer.model.base import Base
+from ledgerformer.model.targets import Target
 from ledgerformer.progress import Progress, silent
 
 
@@ -23,12 +24,25 @@ class Inputs:
     matrix: Array  # [examples, aggregates]
     rows: Array  # the examples that were learnt from, in an order that no file can change
     monotone: dict[str, int]  # by table.column
+    target: Target
+    heads: int  # auxiliary ones
 
     @property
     def free_columns(self) -> list[int]:
         """Those that read no monotone field."""
         features = self.aggregates.features
         return [at for at, feature in enumerate(features) if self.monotone.keys().isdisjoint(feature.fields)]
+
+    def columns(self, aggregates: Aggregates, rows: Array) -> Array:
+        """The matrix of some of the aggregates."""
+        place = {feature.name: at for at, feature in enumerate(self.aggregates.features)}
+        return np.stack([self.matrix[rows, place[feature.name]] for feature in aggregates.features]).T
+
+    def widened(self, features: list[Feature], values: Array) -> "Inputs":
+        matrix = on_disk((self.matrix.shape[1] + len(features), len(values)), np.float32).T
+        np.concatenate([self.matrix, values], axis=1, out=matrix)
+        aggregates = replace(self.aggregates, features=[*self.aggregates.features, *features])
+        return replace(self, aggregates=aggregates, matrix=matrix)
 
     @classmethod
     def learn(
@@ -43,19 +57,23 @@ class Inputs:
         own, outcomes = data.static["examples"].take(rows), tables.outcomes
         ties = (
             outcomes.weight[rows],
-            outcomes.label[rows],
+            *outcomes.label[rows].T,
+            *outcomes.auxiliary[rows].T,
             fingerprint(own.codes, own.values.view(np.uint32)),
         )
         others = (plan.keys[rows] for plan in data.plans.values())
         rows = rows[np.lexsort((*ties, *others, data.as_of[rows], data.customers[rows]))]
-        aggregates, matrix = Aggregates.learn(data, rows)
+        aggregates, matrix = Aggregates.learn(
+            data, rows, np.column_stack([*outcomes.contrasts(rows).values()])
+        )
         if not aggregates.features:
             raise InputError(
                 f"{tables.source.title}: no input varies among the training examples. "
                 "Check that events are dated before the cut-offs, or add examples.features."
             )
         progress("Reading", 1.0)
-        return cls(data, aggregates, matrix, rows, monotone)
+        target = Target.learn(outcomes, rows, tables.task.decisions.horizon, tables.task.policy.top_k)
+        return cls(data, aggregates, matrix, rows, monotone, target, outcomes.auxiliary.shape[1])
 
 
 def _resolve(monotone: Mapping[str, int], schema: Schema) -> dict[str, int]:

@@ -4,26 +4,38 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from itertools import count
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ledgerformer.data.arrays import Array
 from ledgerformer.model.base import Base
 from ledgerformer.model.batches.batcher import Batcher
+from ledgerformer.model.boosting import best_columns, levels_of
+from ledgerformer.model.draws import Draws
 from ledgerformer.model.folds import Folds
 from ledgerformer.model.inference import Feeder, arrays, load, predict, seeded, torch_threads
 from ledgerformer.model.inputs import Inputs
 from ledgerformer.model.journal import Journal
 from ledgerformer.model.predictor import Networks
 from ledgerformer.model.stopping import Watch
-from ledgerformer.model.trees import best_columns, levels_of
+from ledgerformer.model.targets import Target
 from ledgerformer.nn.design import Design
+from ledgerformer.nn.neighbours import Neighbourhood
 from ledgerformer.nn.network import Network, encoder_of
 from ledgerformer.nn.tabular import QUANTILES
 from ledgerformer.progress import Progress, shared
 from ledgerformer.spec import TrainOptions
-from ledgerformer.training.loop import Diverged, Recipe, State, default_rate, fit, pick_device, require_sane
+from ledgerformer.training.loop import (
+    Diverged,
+    Recipe,
+    State,
+    default_rate,
+    fit,
+    pick_device,
+    require_sane,
+    to_device,
+)
 from ledgerformer.training.objectives import Supervised
 
 STEPS_PER_EPOCH = 40  # unless that would make batches smaller or larger than these limits
@@ -46,7 +58,7 @@ class Lesson:
 
 
 def fit_networks(lesson: Lesson, progress: Progress) -> tuple[Networks, Array]:
-    """The networks, and the out-of-fold log-odds of the rows that some fold held out."""
+    """The networks, and the out-of-fold margins of the rows that some fold held out."""
     progress("Network", 0.0)
     inputs, folds, design, base = lesson.inputs, lesson.folds, lesson.design, lesson.base
     columns = [
@@ -61,9 +73,9 @@ def fit_networks(lesson: Lesson, progress: Progress) -> tuple[Networks, Array]:
     if base and design.adapt == "probe":
         encoder = seeded(lambda: encoder_of(base.shape), 0)
         load(encoder, base.weights)
-        feeder.freeze(encoder.to(pick_device(lesson.options.device)), folds.rows)
+        feeder.freeze(encoder.to(pick_device(lesson.options.device)), np.append(folds.rows, folds.extra))
     reports, halt = shared(progress, "Network", folds.count), threading.Event()
-    out_of_fold = np.full(len(inputs.data), np.nan)
+    out_of_fold = np.full((len(inputs.data), design.outputs), np.nan)
 
     def train(fold: int) -> dict[str, Array]:
         network = _untrained(lesson, feeder, fold, np.searchsorted(used, columns[fold]) if used else None)
@@ -89,10 +101,13 @@ def fit_networks(lesson: Lesson, progress: Progress) -> tuple[Networks, Array]:
 
 def _untrained(lesson: Lesson, feeder: Feeder, fold: int, columns: Array | None) -> Network:
     rows = lesson.folds.fitted(fold)
-    rate, sample = lesson.folds.base_rate(rows), rows[:: -(-len(rows) // SAMPLE_ROWS)]
-    network = seeded(
-        lambda: Network(lesson.design, np.log(rate / (1 - rate))), lesson.folds.seed * 100 + fold
-    )
+    folds, sample = lesson.folds, rows[:: -(-len(rows) // SAMPLE_ROWS)]
+    prior = [*folds.prior(rows), *Target().prior(folds.auxiliary[rows], folds.weight[rows])]
+    network = seeded(lambda: Network(lesson.design, prior), folds.seed * 100 + fold)
+    for graph, own in zip(
+        network.graphs, feeder.neighbours(sample[:: -(-len(sample) // 5_000)]), strict=True
+    ):
+        cast(Neighbourhood, graph).learn(to_device(own, pick_device("cpu")))
     if lesson.base and network.backbone:
         load(network.backbone, lesson.base.weights, strict=False)  # a base has no adapters
     if feeder.vectors is not None:
@@ -119,23 +134,26 @@ def _train(
 ) -> Watch:
     folds, name = lesson.folds, f"{lesson.name}-{fold}"
     rows, held = folds.fitted(fold), feeder.lead.chunks(folds.held(fold))
-    steps = steps_per_epoch(feeder.lead, rows)
+    prior, outputs = folds.prior(rows), lesson.design.outputs
+    rows = np.append(rows, folds.extra[~np.isin(folds.fold[folds.extra], (fold, -1))])
+    draws = Draws(rows, folds, feeder.lead.runs.run)
+    steps = steps_per_epoch(feeder.lead, draws.epoch(np.random.default_rng(folds.seed)))
     span = min(max(steps, SHORTEST_SPAN), LONGEST_SPAN)
     recipe = Recipe(
         steps=steps * (lesson.options.epochs or MAX_EPOCHS),
-        check_every=max(steps, span) // 2,
+        check_every=max(steps, span) * min(round(1 / draws.share), 4) // 2,  # held-out rows are not thinned
         rate=lesson.options.rate or default_rate(lesson.design.backbone.width),
         decay=0.2,
         averaging=span,
         seed=folds.seed * 100 + fold,
     )
-    watch = Watch(folds, np.concatenate(held), folds.base_rate(rows), recipe.check_every, recipe.steps)
+    watch = Watch(folds, np.concatenate(held), prior, recipe.check_every, recipe.steps)
     built = [feeder.build(chunk) for chunk in held] if len(held) <= 20 else []
     frozen = {key for key, weight in network.named_parameters() if not weight.requires_grad}
 
     def check(average: Supervised, step: int, loss: float, state: Callable[[], State]) -> bool:
         margins = np.concatenate(
-            [predict([average.network], batch)[0] for batch in built or map(feeder.build, held)]
+            [predict([average.network], batch)[0, :, :outputs] for batch in built or map(feeder.build, held)]
         )
         with np.errstate(invalid="ignore"):
             held_out = float(folds.losses(watch.rows, margins).mean())
@@ -153,18 +171,20 @@ def _train(
 
     def feed(done: int) -> Iterator[Any]:
         for epoch in count(done // steps):
-            chunks = feeder.lead.shuffled(rows, steps, np.random.default_rng([recipe.seed, epoch]))
+            rng = np.random.default_rng([recipe.seed, epoch])
+            chunks = feeder.lead.shuffled(draws.epoch(rng), steps, rng)
             for chunk in chunks[max(done - epoch * steps, 0) :]:
                 if halt.is_set():
                     return
                 # Weights are scaled by the mean batch, so that a row counts the same in any batch.
-                weight = folds.weight[chunk] * steps / len(rows)
-                yield feeder.build(chunk), folds.label[chunk].astype(np.float32), weight.astype(np.float32)
+                weight = draws.weights(chunk) * steps / len(rows)
+                answers = folds.label[chunk], folds.auxiliary[chunk], weight
+                yield feeder.build(chunk), *(part.astype(np.float32) for part in answers)
 
     if resume := lesson.journal.restore(name):
         watch.restore(resume)
     if not resume or resume["step"][0] < watch.last_step:
-        fit(Supervised(network), feed, recipe, check, resume)
+        fit(Supervised(network, folds.target.family), feed, recipe, check, resume)
     return watch
 
 

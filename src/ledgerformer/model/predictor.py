@@ -12,13 +12,15 @@ from ledgerformer.data.arrays import Array
 from ledgerformer.data.dataset import Dataset, Schema, Tables
 from ledgerformer.features.aggregates import Aggregates, Feature
 from ledgerformer.model.stack import LATE, NETWORK, TREES, Arm, Blend
+from ledgerformer.model.surprise import Surprise
+from ledgerformer.model.targets import Target
 from ledgerformer.model.trees import Trees
 from ledgerformer.nn.design import Design
 
 
 @dataclass(frozen=True)
 class Networks:
-    """One network for each fold. The score is the mean of their log-odds."""
+    """One network for each fold. The score is the mean of their margins."""
 
     design: Design
     hidden: list[str]  # the fields that they do not read
@@ -74,26 +76,54 @@ class Predictor:
     blends: dict[Arm, Blend]
     shipped: Arm
     taught: Taught
+    target: Target
+    surprise: Surprise | None
 
-    def scores(self, data: Dataset, arm: Arm, device: str) -> Array:
-        rows, margins, blend = np.arange(len(data)), np.zeros((3, len(data))), self.blends[arm]
-        if blend.trees and len(data):
-            margins[TREES] = self.trees.margins(self.trees.aggregates.compute(data, rows))
-        if (blend.network or blend.late) and len(data):
-            from ledgerformer.model import inference  # the trees alone do not wait for torch
+    def columns(self, margins: Array, arm: Arm) -> dict[str, Array]:
+        """What `score` gives, from the parts' margins [3, rows, outputs]."""
+        return self.target.columns(self.blends[arm].margins(margins), self.blends[arm].curve)
 
-            if self.late and blend.late:
-                vectors = inference.vectors(self.networks, data, rows, device)
-                margins[LATE] = late_margins(self.late, data, rows, vectors)
-            else:
-                margins[NETWORK] = inference.margins(self.networks, data, rows, device).mean(0)
-        return blend.scores(margins)
+    def values(self, data: Dataset, arm: Arm, device: str) -> Array:
+        return self.target.values(
+            self.blends[arm].margins(self.margins(data, np.arange(len(data)), arm, device))
+        )
 
+    def margins(self, data: Dataset, rows: Array, arm: Arm, device: str) -> Array:
+        """[3, rows, outputs]: those of the parts that this arm reads, and zeros for the others."""
+        margins, blend = np.zeros((3, len(rows), self.target.outputs)), self.blends[arm]
+        if blend.trees and len(rows):
+            margins[TREES] = self.trees.margins(
+                self.matrix(self.trees.aggregates, data, rows, device), self.target
+            )
+        if self.late and blend.late and len(rows):
+            margins[LATE] = self.late.margins(
+                self.matrix(self.late.aggregates, data, rows, device), self.target
+            )
+        if blend.network and len(rows):
+            margins[NETWORK] = self.heads(data, rows, device).mean(0)[:, : self.target.outputs]
+        return margins
 
-def late_margins(trees: Trees, data: Dataset, rows: Array, vectors: Array) -> Array:
-    matrix = trees.aggregates.compute(data, rows)
-    places = {feature.name: at for at, feature in enumerate(embedding_features(vectors.shape[1]))}
-    for at, feature in enumerate(trees.aggregates.features):
-        if feature.name in places:
-            matrix[:, at] = vectors[:, places[feature.name]]
-    return trees.margins(matrix)
+    def heads(self, data: Dataset, rows: Array, device: str) -> Array:
+        """[folds, rows, outputs + auxiliary]"""
+        from ledgerformer.model import inference  # the trees alone do not wait for torch
+
+        table = self.matrix(self.networks.table, data, rows, device) if self.networks.table else None
+        return inference.margins(self.networks, data, rows, device, table)
+
+    def matrix(self, aggregates: Aggregates, data: Dataset, rows: Array, device: str) -> Array:
+        """The aggregates, and any columns among them that a network gives."""
+        matrix, names = aggregates.compute(data, rows), [feature.name for feature in aggregates.features]
+
+        def fill(features: list[Feature], values: Array) -> None:
+            for feature, column in zip(features, values.T, strict=True):
+                if feature.name in names:
+                    matrix[:, names.index(feature.name)] = column
+
+        if self.surprise and any(feature.name in names for feature in self.surprise.features):
+            fill(self.surprise.features, self.surprise.of(data, rows, device))
+        if any("." not in name for name in names):
+            from ledgerformer.model import inference
+
+            vectors = inference.vectors(self.networks, data, rows, device)
+            fill(embedding_features(vectors.shape[1]), vectors[rows])
+        return matrix

@@ -75,18 +75,18 @@ class Futures(Lessons):
 
     fewest = 16
 
-    def _cut_offs(self) -> Array:
-        return np.asarray(np.minimum(-(-self.sizes // CUT_OFF_EVENTS), MAX_CUT_OFFS))
+    def _cut_offs(self, rows: Array | slice) -> Array:
+        return np.asarray(np.minimum(-(-self.sizes[rows] // CUT_OFF_EVENTS), MAX_CUT_OFFS))
 
     def draws(self) -> Array:
         return np.asarray(self.sizes > 1, np.int64)
 
     def costs(self) -> Array:
-        count = self._cut_offs()
+        count = self._cut_offs(slice(None))
         return np.asarray(count * self.whole.costs(self.sizes / np.maximum(count, 1), self.sizes / 2))
 
     def batch(self, rows: Array, rng: np.random.Generator) -> tuple[Any, ...] | None:
-        rows = np.repeat(rows, np.minimum(-(-self.sizes[rows] // CUT_OFF_EVENTS), MAX_CUT_OFFS))
+        rows = np.repeat(rows, self._cut_offs(rows))
         length = int(after(np.zeros(1, np.int64), self.window, "UTC")[0])
         # Each cut-off falls at most a window before some event, and leaves a whole window before the end.
         some = self._times(rows, rng.integers(1, self.sizes[rows])[:, None])[:, 0]

@@ -12,7 +12,7 @@ import torch
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.dataset import Dataset, Tables
 from ledgerformer.errors import InputError
-from ledgerformer.features.aggregates import windows_of
+from ledgerformer.features.choices import windows_of
 from ledgerformer.model.base import Base
 from ledgerformer.model.designs import backbone_shape
 from ledgerformer.model.folds import held_share
@@ -35,10 +35,17 @@ from ledgerformer.training.loop import (
 from ledgerformer.training.objectives import PRETEXTS, Pretext
 
 log = logging.getLogger("ledgerformer")
-DEFAULTS = {"timeline": "future", "pragma": "masked", "nuformer": "next"}
+DEFAULTS = {
+    "timeline": "future",
+    "pragma": "masked",
+    "nuformer": "next",
+    "streams": "future",
+    "tradeline": "masked",
+}
 REFUSED = {
     ("pragma", "next"): "it reads in both directions, so it would see the token that it is asked for",
     ("nuformer", "masked"): "it reads from left to right, so it could not use what follows a hidden token",
+    ("tradeline", "next"): "its tokens have no order",
 }
 STEPS, MAX_EPOCHS = 400, 40  # by default: about this many steps, in at least one epoch and at most so many
 STEPS_PER_EPOCH, BATCH_CUSTOMERS = 20, 256
@@ -85,13 +92,24 @@ def fit_base(tables: Tables, journal: Journal, progress: Progress) -> Base:
     )
     with torch_threads(1):
         try:
-            weights = _train(task, objective, lessons, draws[~is_held], held, journal, progress)
+            weights, head = _train(task, objective, lessons, draws[~is_held], held, journal, progress)
         except Diverged as error:
             raise journal.diverged(error, "pretrain.rate") from None
     if journal.logs["base"][-1]["spread"] < COLLAPSED:
         log.warning("The embeddings have collapsed: customers get almost one vector. Lower pretrain.rate.")
     schema = replace(data.schema, profile=data.schema.profile if "profile" in shape.tables else None)
-    return Base(schema, shape, name, _latest(data), task.train.seed, share, weights)
+    sizes = {stream: int(plan.count.sum()) for stream, plan in data.plans.items()}
+    return Base(
+        schema,
+        shape,
+        name,
+        _latest(data),
+        task.train.seed,
+        share,
+        weights,
+        head if name == "next" else {},
+        sizes,
+    )
 
 
 def _steps(lessons: Lessons, draws: Array, least: int) -> int:
@@ -109,7 +127,8 @@ def _train(
     held: list[tuple[Any, ...]],
     journal: Journal,
     progress: Progress,
-) -> dict[str, Array]:
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """The weights of the encoder, and of the objective's head."""
     options, seed, per_epoch = task.pretrain, task.train.seed, _steps(lessons, draws, STEPS_PER_EPOCH)
     epochs = options.epochs or min(max(round(STEPS / per_epoch), 1), MAX_EPOCHS)
     steps = options.steps or epochs * per_epoch
@@ -123,7 +142,7 @@ def _train(
         else min(max(steps // 20, 1), TEACHER_STEPS),
         seed=seed,
     )
-    weights: dict[str, Array] = {}
+    weights: list[dict[str, Array]] = []
     untrained = _held_out(objective.eval(), held)["held_out_loss"]
     objective.train()
 
@@ -132,7 +151,7 @@ def _train(
         require_sane(figures["held_out_loss"], untrained, step)
         # The last step needs no checkpoint: the base is written next.
         journal.keep("base", figures, state() if journal.folder and step < steps else None)
-        weights.update(arrays(average.encoder.state_dict()) if step == steps else {})
+        weights.extend(arrays(part.state_dict()) for part in (average.encoder, average.head) if step == steps)
         return True
 
     def feed(done: int) -> Iterator[Any]:
@@ -144,7 +163,7 @@ def _train(
 
     fit(objective, feed, recipe, check, journal.restore("base"))
     progress("Pretraining", 1.0)
-    return weights
+    return weights[0], weights[1]
 
 
 def _held_out(objective: Pretext, batches: list[tuple[Any, ...]]) -> dict[str, float]:

@@ -17,10 +17,10 @@ class Watch:
     of the fold takes its scores from the step that was best on the other half.
     """
 
-    def __init__(self, folds: Folds, rows: Array, base_rate: float, check_every: int, steps: int) -> None:
+    def __init__(self, folds: Folds, rows: Array, prior: Array, check_every: int, steps: int) -> None:
         self.folds, self.rows, self.every, self.steps = folds, rows, check_every, steps
         self.judges = np.stack([folds.half[rows] == 0, folds.half[rows] == 1, np.ones(len(rows), bool)])
-        self.margins = np.full(len(rows), np.log(base_rate / (1 - base_rate)))
+        self.margins = np.tile(prior, (len(rows), 1))
         self.uninformed = self.judges @ folds.losses(rows, self.margins)
         self.best, self.deadline = np.full(3, np.inf), np.full(3, steps)
         self.search = min(SEARCH, PATIENCE + len(folds.rows) // 100)  # few rows hide no subtle pattern
@@ -44,7 +44,7 @@ class Watch:
         return int(self.deadline.max())
 
     def improves(self, step: int, margins: Array) -> bool:
-        """Take the held-out log-odds at this step, and say whether they are the best so far."""
+        """Take the held-out margins at this step, and say whether they are the best so far."""
         losses = self.judges @ self.folds.losses(self.rows, margins)
         # A judge that has given up stays so: only the other half's labels kept training going.
         better = (losses < self.best) & (step <= self.deadline)

@@ -30,9 +30,15 @@ class Histories(NamedTuple):
     order: Values  # [examples] where each of the batch's examples is, in run order
 
 
+class Newest(NamedTuple):
+    events: Bags  # [events] with their ages
+    owner: Values  # [events] the example that sees each
+
+
 class TimelineBatch(NamedTuple):
     histories: tuple[Histories, ...]  # one for each key column
     static: Bags | None  # [examples] request-time features and the profile
+    newest: Newest | None = None  # what lagged histories leave out
 
 
 class Group(NamedTuple):
@@ -72,7 +78,25 @@ class TokenBatch(NamedTuple):
     order: Values  # [examples] the place of each in that order
 
 
+class ReportBatch(NamedTuple):
+    rows: Bags  # [rows]
+    months: Bags  # [tokens x spans] of rows
+    timing: Bags  # [tokens]
+    owner: Values  # [tokens] the example of each
+    source: Values  # [packed] where each is among the tokens, LEAD and one row of zeros
+    groups: tuple[Group, ...]
+    leads: Values  # [examples] where each sequence starts, in the order of the groups
+    order: Values  # [examples] the place of each in that order
+
+
+class Neighbours(NamedTuple):
+    own: Values  # [examples, columns]
+    around: Values  # [neighbours, columns]
+    group: Values  # [neighbours] twice the example, plus 1 for a payer
+
+
 class Batch(NamedTuple):
     backbone: Any  # its encoder's batch or, if that is frozen, its vectors
     side: TimelineBatch
     table: Values | None  # [examples, columns]
+    graphs: tuple[Neighbours, ...] = ()

@@ -3,9 +3,19 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
-EncoderName = Literal["timeline", "pragma", "nuformer"]
+EncoderName = Literal["timeline", "pragma", "nuformer", "streams", "tradeline"]
 Adapt = Literal["probe", "lora", "full"]
 TimeEncoding = Literal["relative", "absolute", "coarse", "both"]
+Family = Literal["logistic", "softmax", "squared", "tweedie", "interval"]  # of the loss
+TWEEDIE_POWER = 1.5
+MONTH_SPANS = (
+    0.9,
+    1.9,
+    2.9,
+    5.9,
+    11.9,
+    23.9,
+)  # where a tradeline's history is cut, in months before the cut-off
 
 # Tokens that every vocabulary has.
 PADDING, LEAD, MASK, UNKNOWN, SPECIAL_TOKENS = range(5)
@@ -19,10 +29,11 @@ class Shape:
     tables: list[str]  # the streams and static tables that it reads
     width: int
     layers: list[int]  # for pragma: profile, event and history
-    context: int = 16  # timeline: the attention window; pragma: events; nuformer: tokens
+    context: int = 16  # timeline: the attention window; pragma: events; nuformer, tradeline: tokens
     time_encoding: TimeEncoding = "relative"  # nuformer
     milestones: bool = True  # pragma
-    scales: list[list[float]] = field(default_factory=list)  # timeline: read-out days, for each key column
+    lag: str = "1d"  # streams
+    scales: list[list[float]] = field(default_factory=list)  # timeline: read-out days, for each line
     # The rest follows from the tables.
     fields: list[int] = field(default_factory=list)  # where each field's tokens start, and the last ends
     blank: tuple[int, int] = (0, 0)  # timeline: the tokens that start at zero
@@ -41,3 +52,7 @@ class Design:
     side: Shape  # what belongs to the task: request-time features, and streams of other keys
     adapt: Adapt = "full"
     columns: int = 0  # of the table that joint fusion reads
+    outputs: int = 1
+    auxiliary: int = 0  # more heads, after the outputs
+    graphs: list[str] = field(default_factory=list)  # the streams whose neighbours it embeds
+    graph_columns: tuple[int, int] = (0, 0)  # of an example, and of a neighbour

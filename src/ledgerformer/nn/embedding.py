@@ -8,9 +8,12 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ledgerformer.nn.batch import Bags
+from ledgerformer.nn.dense import Noise, chance, dropped
 from ledgerformer.nn.design import Shape
 
 EMBEDDING_SCALE = 0.15
+MASKED_FIELDS = 0.25
+MAX_TARGETS = 8_192  # tokens to guess in one batch
 
 
 def _sum_bags(table: Tensor, tokens: Tensor, weights: Tensor, offsets: Tensor) -> Tensor:
@@ -84,10 +87,29 @@ def owners(bags: Bags) -> Tensor:
     return torch.repeat_interleave(bags.offsets.diff().long(), output_size=len(bags.tokens))
 
 
-def token_loss(
-    guesses: Tensor, targets: Tensor, table: Tensor, fields: list[int], smoothing: float
+def thinned(bags: Bags, noise: Noise) -> Bags:
+    """Drop tokens at random: the more a row has, the more it can spare."""
+    share = min(max(0.025 * len(bags.tokens) / max(len(bags.offsets) - 1, 1), 0.1), 0.3)
+    return bags._replace(weights=dropped(bags.weights, share, noise))
+
+
+def hidden_fields(bags: Bags, shape: Shape, masks: torch.Generator) -> Tensor:
+    """For each entry, whether its field is among those of its bag that are masked."""
+    bounds = bags.tokens.new_tensor(shape.fields)
+    field = torch.bucketize(bags.tokens, bounds, right=True)
+    return chance((len(bags.offsets) - 1, len(bounds)), MASKED_FIELDS, masks)[owners(bags), field]
+
+
+def some(bags: Bags, among: Tensor, picks: torch.Generator) -> Tensor:
+    """Entries to guess. Of the two tokens around a number, only the nearer one counts."""
+    at: Tensor = (among & (bags.weights >= 0.5)).nonzero()[:, 0]
+    return at[torch.randperm(len(at), generator=picks, device=at.device)[:MAX_TARGETS]]
+
+
+def token_losses(
+    guesses: Tensor, targets: Tensor, table: Tensor, fields: list[int], smoothing: float = 0.0
 ) -> Tensor:
-    """The mean cross-entropy of `targets`, each among the tokens of its own field, by the tied table."""
+    """The cross-entropy of each of `targets` among the tokens of its own field, by the tied table."""
     targets, order = targets.long().sort(stable=True)
     counts = torch.searchsorted(targets, targets.new_tensor(fields)).diff().tolist()
     sizes = [end - first for first, end in pairwise(fields)]
@@ -96,12 +118,18 @@ def token_loss(
         torch.split(targets, counts),
         torch.split(table, sizes),
     )
-    total = guesses.sum() * 0.0  # a batch without targets still has a gradient
+    losses = [guesses[:0].float().flatten()]  # a batch without targets still has a gradient
     for first, own, wanted, tokens in zip(fields, *parts, strict=False):
         if len(own):
             with torch.autocast("cpu", enabled=False):  # bf16 would compile a kernel for each new shape
                 logits = own @ tokens.T
-            total = total + F.cross_entropy(
-                logits, wanted - first, reduction="sum", label_smoothing=smoothing
+            losses.append(
+                F.cross_entropy(logits, wanted - first, reduction="none", label_smoothing=smoothing)
             )
-    return total / max(len(targets), 1)
+    return torch.cat(losses)[order.argsort()]
+
+
+def token_loss(
+    guesses: Tensor, targets: Tensor, table: Tensor, fields: list[int], smoothing: float
+) -> Tensor:
+    return token_losses(guesses, targets, table, fields, smoothing).sum() / max(len(targets), 1)

@@ -34,3 +34,7 @@ class Encoder(nn.Module):
     def following(self, batch: Any, picks: torch.Generator, noise: Noise) -> tuple[Tensor, Tensor]:
         """Vectors, and the tokens that come after each."""
         raise NotImplementedError
+
+    def expecting(self, batch: Any, asked: Tensor) -> Tensor:
+        """The vectors that `following` would guess a coming event from, where its batcher asks."""
+        raise NotImplementedError

@@ -33,6 +33,9 @@ class NuFormer(Encoder):
         at = (batch.tokens[1:] > LEAD).nonzero()[:, 0]
         return self._decode(batch, noise, at), batch.tokens[at + 1]
 
+    def expecting(self, batch: TokenBatch, asked: Tensor) -> Tensor:
+        return self._decode(batch, None, asked)
+
     def _decode(self, batch: TokenBatch, noise: Noise, wanted: Tensor) -> Tensor:
         x = self.table.index_select(0, batch.tokens)
         return self.decoder(x, Packing(batch.groups, causal=True), noise, wanted)  # type: ignore[no-any-return]

@@ -6,21 +6,22 @@
 - The cut-off enters only in the read-out, so a customer's examples share one pass.
 """
 
+from collections.abc import Iterable
+from typing import cast
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ledgerformer.nn.batch import Bags, Histories, TimelineBatch
 from ledgerformer.nn.blocks import WindowBlock
-from ledgerformer.nn.dense import Dense, Noise, chance, dropped
+from ledgerformer.nn.dense import Dense, Noise
 from ledgerformer.nn.design import Shape
-from ledgerformer.nn.embedding import FieldEmbedding, embedded, owners
+from ledgerformer.nn.embedding import FieldEmbedding, embedded, hidden_fields, owners, some, thinned
 from ledgerformer.nn.encoder import Encoder
 from ledgerformer.nn.read_out import ReadOut
 
 STATIC_SCALE = 0.3  # a profile tells customers apart, so at full strength it is learnt by heart
-MASKED_FIELDS = 0.25
-MAX_TARGETS = 8_192  # tokens to guess in one batch
 
 
 class Line(nn.Module):
@@ -47,7 +48,7 @@ class Line(nn.Module):
         return self.norm(x[: len(x) - spare]).float()  # type: ignore[no-any-return]
 
     def forward(self, table: Tensor, histories: Histories, noise: Noise) -> Tensor:
-        states = self.states(table, histories, _events(table, _thinned(histories.events, noise)))
+        states = self.states(table, histories, _events(table, thinned(histories.events, noise)))
         read = [self.read_out(states, histories), embedded(table, histories.idle)]
         return torch.cat(read, 1).index_select(0, histories.order)
 
@@ -68,7 +69,7 @@ class Timeline(Encoder):
         table = self.tokens()
         parts = [line(table, own, noise) for line, own in zip(self.lines, batch.histories, strict=True)]
         if batch.static is not None:
-            parts.append(STATIC_SCALE * embedded(table, _thinned(batch.static, noise)))
+            parts.append(STATIC_SCALE * embedded(table, thinned(batch.static, noise)))
         return torch.cat(parts, 1)
 
     def events(self, events: Bags) -> Tensor:
@@ -76,47 +77,39 @@ class Timeline(Encoder):
 
     def masked(self, batch: TimelineBatch, masks: torch.Generator, noise: Noise) -> tuple[Tensor, Tensor]:
         """Whole fields of events are hidden, and guessed from the rest of the event and from its past."""
-        (histories,), table = batch.histories, self.tokens()
-        bags, timing = histories.events, histories.timing
-        event, bounds = owners(bags), bags.tokens.new_tensor(self.shape.fields)
-        field = torch.bucketize(bags.tokens, bounds, right=True)
-        hidden = chance((len(histories.instant), len(bounds)), MASKED_FIELDS, masks)[event, field]
-        # A step from one kind of event to the next would give the kind away.
-        timing = timing._replace(weights=timing.weights * (timing.tokens < self.shape.blank[0]))
-        events = _events(table, bags._replace(weights=bags.weights * ~hidden))
-        states = self._states(table, histories._replace(timing=timing), events)
-        at = _some(bags, hidden, masks)
-        return events[event[at]] + states[histories.instant[event[at]]], bags.tokens[at]
-
-    def following(self, batch: TimelineBatch, picks: torch.Generator, noise: Noise) -> tuple[Tensor, Tensor]:
-        """Each state guesses the fields and the timing of the next instant."""
-        (histories,), table = batch.histories, self.tokens()
-        states = self._states(table, histories, _events(table, _thinned(histories.events, noise)))
-        events, timing = histories.events, histories.timing
-        contexts, targets = [], []
-        for bags, instant in ((events, histories.instant[owners(events)]), (timing, owners(timing))):
-            at = _some(bags, histories.position[instant] > 0, picks)
-            contexts.append(states.index_select(0, instant[at] - 1))
+        table, contexts, targets = self.tokens(), [], []
+        for line, histories in self._each_line(batch):
+            bags, timing = histories.events, histories.timing
+            event, hidden = owners(bags), hidden_fields(bags, self.shape, masks)
+            # A step from one kind of event to the next would give the kind away.
+            timing = timing._replace(weights=timing.weights * (timing.tokens < self.shape.blank[0]))
+            events = _events(table, bags._replace(weights=bags.weights * ~hidden))
+            states = line.states(table, histories._replace(timing=timing), events)
+            at = some(bags, hidden, masks)
+            contexts.append(events[event[at]] + states[histories.instant[event[at]]])
             targets.append(bags.tokens[at])
         return torch.cat(contexts), torch.cat(targets)
 
-    def _states(self, table: Tensor, histories: Histories, events: Tensor) -> Tensor:
-        line = self.lines[0]
-        assert isinstance(line, Line)
-        return line.states(table, histories, events)
+    def following(self, batch: TimelineBatch, picks: torch.Generator, noise: Noise) -> tuple[Tensor, Tensor]:
+        """Each state guesses the fields and the timing of the next instant."""
+        table, contexts, targets = self.tokens(), [], []
+        for line, histories in self._each_line(batch):
+            events, timing = histories.events, histories.timing
+            states = line.states(table, histories, _events(table, thinned(events, noise)))
+            for bags, instant in ((events, histories.instant[owners(events)]), (timing, owners(timing))):
+                at = some(bags, histories.position[instant] > 0, picks)
+                contexts.append(states.index_select(0, instant[at] - 1))
+                targets.append(bags.tokens[at])
+        return torch.cat(contexts), torch.cat(targets)
+
+    def expecting(self, batch: TimelineBatch, asked: Tensor) -> Tensor:
+        table, line, histories = self.tokens(), cast(Line, self.lines[0]), batch.histories[0]
+        states = F.pad(line.states(table, histories, _events(table, histories.events)), (0, 0, 1, 0))
+        return states.index_select(0, histories.last[histories.order][asked])
+
+    def _each_line(self, batch: TimelineBatch) -> list[tuple[Line, Histories]]:
+        return list(zip(cast(Iterable[Line], self.lines), batch.histories, strict=True))
 
 
 def _events(table: Tensor, bags: Bags) -> Tensor:
     return embedded(table, bags).relu_()
-
-
-def _thinned(bags: Bags, noise: Noise) -> Bags:
-    """Drop tokens at random: the more a row has, the more it can spare."""
-    share = min(max(0.025 * len(bags.tokens) / max(len(bags.offsets) - 1, 1), 0.1), 0.3)
-    return bags._replace(weights=dropped(bags.weights, share, noise))
-
-
-def _some(bags: Bags, among: Tensor, picks: torch.Generator) -> Tensor:
-    """Entries to guess. Of the two tokens around a number, only the nearer one counts."""
-    at: Tensor = (among & (bags.weights >= 0.5)).nonzero()[:, 0]
-    return at[torch.randperm(len(at), generator=picks, device=at.device)[:MAX_TARGETS]]

@@ -1,33 +1,40 @@
 """Charts as inline SVG."""
 
 import io
+from collections.abc import Mapping
+from typing import Any
 
 import matplotlib
 from matplotlib.figure import Figure
 
+# Told apart by colour-blind readers.
 COLOURS = {
     "trees": "#0072b2",
     "network": "#e69f00",
     "hybrid": "#009e73",
-}  # told apart by colour-blind readers
+    "champion": "#cc79a7",
+    "observed": "#1c2430",
+}
+GUIDES = ("chance", "ideal")
 
 
-def curves(arms: dict[str, dict[str, list[float]]], base_rate: float) -> str:
-    """ROC and precision-recall curves."""
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ledgerformer", "font.size": 9}):
-        figure = Figure(figsize=(8.4, 3.5), layout="constrained")
-        roc, precision = figure.subplots(1, 2)
-        for arm, points in arms.items():
-            colour = COLOURS.get(arm, "#777777")
-            roc.plot(
-                [0, *points["false_alarms"]], [0, *points["recall"]], color=colour, label=arm, linewidth=1.2
-            )
-            precision.plot(points["recall"], points["precision"], color=colour, linewidth=1.2)
-        roc.plot([0, 1], [0, 1], ":", color="#999999", label="chance")
-        precision.axhline(base_rate, linestyle=":", color="#999999")
-        roc.set(xlabel="False positive rate", ylabel="Recall", xlim=(0, 1), ylim=(0, 1.01))
-        precision.set(xlabel="Recall", ylabel="Precision", xlim=(0, 1), ylim=(0, 1.01))
-        roc.legend(frameon=False, loc="lower right")
+def svg(chart: Mapping[str, Any]) -> str:
+    settings: Any = {
+        "svg.fonttype": "none",
+        "svg.hashsalt": chart["title"],
+        "font.size": 9,
+        "text.parse_math": False,
+    }
+    with matplotlib.rc_context(settings):
+        figure = Figure(figsize=(4.3, 3.3))
+        axes = figure.add_axes(
+            (0.16, 0.14, 0.81, 0.77), title=chart["title"], xlabel=chart["x"], ylabel=chart["y"]
+        )
+        axes.spines[["top", "right"]].set_visible(False)
+        for name, (x, y) in chart["lines"].items():
+            style = ":" if name in GUIDES else ".-" if len(x) < 20 else "-"
+            axes.plot(x, y, style, color=COLOURS.get(name, "#888888"), label=name, linewidth=1.2)
+        axes.legend(frameon=False)
         text = io.StringIO()
         figure.savefig(text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
     return text.getvalue()[text.getvalue().index("<svg") :]

@@ -7,18 +7,25 @@ from typing import Any
 
 import jinja2
 
-METRIC_NAMES = {"roc_auc": "ROC-AUC", "pr_auc": "PR-AUC", "ks": "KS", "brier": "Brier"}
+MEANS = {"regression": "mean", "uplift": "mean outcome", "multiclass": "share outside the largest class"}
+
+
+def _figure(value: float | None, sign: str = "") -> str:
+    return "n/a" if value is None else f"{value:{sign},.{4 if abs(value) < 10 else 1}f}"
 
 
 @cache
 def _templates() -> jinja2.Environment:
-    return jinja2.Environment(
+    templates = jinja2.Environment(
         loader=jinja2.PackageLoader("ledgerformer.reports"),
         autoescape=jinja2.select_autoescape(),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    templates.filters["figure"] = _figure
+    templates.globals["mean_title"] = lambda task: MEANS.get(task, "base rate")
+    return templates
 
 
 class Findings(Mapping[str, Any]):
@@ -47,7 +54,7 @@ class Findings(Mapping[str, Any]):
         return json.dumps(self._content, indent=1) + "\n"
 
     def _render(self, template: str, **more: Any) -> str:
-        return _templates().get_template(template).render(self._content, metrics=METRIC_NAMES, **more)
+        return _templates().get_template(template).render(self._content, **more)
 
 
 class Report(Findings):
@@ -58,9 +65,9 @@ class Report(Findings):
     @property
     def html(self) -> str:
         """One page that needs no other file."""
-        from ledgerformer.reports.charts import curves  # Matplotlib is slow to import
+        from ledgerformer.reports.charts import svg  # Matplotlib is slow to import
 
-        return self._render("report.html", chart=curves(self["curves"], self["base_rate"]))
+        return self._render("report.html", svg=svg)
 
     def _repr_html_(self) -> str:
         return self.html

@@ -16,14 +16,12 @@ from typing import Any
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 from scipy.special import expit
 
-Array = NDArray[Any]
-SIGNALS = ("level", "order", "spacing", "timing")
-START = np.datetime64("2025-01", "M")
-MINUTE, HOUR, DAY = 60, 3_600, 86_400
-HORIZON = 2  # months
+from ledgerformer.errors import InputError, suggest
+from ledgerformer.simulate.months import HORIZON, HOUR, MINUTE, SIGNALS, Months
+from ledgerformer.simulate.tasks import TASKS, with_tasks
+
 EVERYDAY = [
     "FRESH MARKET",
     "CORNER GROCER",
@@ -44,69 +42,51 @@ class Bank:
     streams: dict[str, pl.DataFrame]
     customers: pl.DataFrame
     examples: pl.DataFrame
+    payments: pl.DataFrame | None = None  # with `every_task`: card payments as examples
 
-    def task_keys(self) -> dict[str, Any]:
+    def task_keys(self, name: str = "default") -> dict[str, Any]:
         """The keys of a task over these tables."""
-        streams = {
+        known = TASKS if self.payments is not None else ["default"]
+        if name not in known:
+            raise InputError(
+                f"This bank has no task '{name}'; `every_task` adds some. {suggest(name, known)}"
+            )
+        streams: dict[str, Any] = {
             name: {"path": rows, "key": "customer", "time": "time"} for name, rows in self.streams.items()
         }
         streams["tradelines"]["account"] = "account"
-        streams["transfers"]["counterparty"] = "recipient"
-        examples = {"key": "customer", "time": "as_of", "label": "defaulted", "horizon": f"{HORIZON}mo"}
+        streams["transfers"]["ignore" if self.payments is None else "counterparty"] = "recipient"
+        task, roles = TASKS[name]
+        if self.payments is not None and roles["label"] in self.payments.columns:
+            examples = {"path": self.payments, "horizon": "0d", "features": ["amount", "merchant"]}
+        else:
+            examples = {"path": self.examples, "horizon": f"{HORIZON}mo", "features": ["requested"]}
+        examples |= {"key": "customer", "time": "as_of", **roles}
         return {
+            "task": task,
             "streams": streams,
             "profile": {"path": self.customers, "key": "customer"},
-            "examples": {"path": self.examples, **examples, "features": ["requested"]},
+            "examples": examples | ({} if self.payments is None else {"split": "split"}),
             "protected": ["sex"],
             "simulated": True,
         }
 
 
-class _Months:
-    """One entry for each customer and month."""
-
-    def __init__(self, customers: int, months: int, rng: np.random.Generator) -> None:
-        self.rng, self.customers = rng, customers
-        state = rng.standard_normal((len(SIGNALS), customers, months))
-        for month in range(1, months):
-            state[..., month] = 0.97 * state[..., month - 1] + (1 - 0.97**2) ** 0.5 * state[..., month]
-        self.state = dict(zip(SIGNALS, state.reshape(len(SIGNALS), -1), strict=True))
-        self.customer, self.month = np.divmod(np.arange(customers * months), months)
-        self.start = (START + self.month).astype("datetime64[s]").astype(np.int64)
-        self.end = (START + self.month + 1).astype("datetime64[D]") - 1
-        # A fifth of the customers join late, and have thin files.
-        joined = np.where(rng.random(customers) < 0.2, rng.integers(0, months, customers), 0)
-        self.open = np.flatnonzero(self.month >= joined[self.customer])
-        self.income = np.exp(rng.normal(7.9, 0.4, customers))
-
-    def some(self, rate: Array | float) -> Array:
-        """Entries, each repeated a Poisson number of times."""
-        return np.repeat(self.open, self.rng.poisson(np.broadcast_to(rate, self.month.shape)[self.open]))
-
-    def shows(self, signal: str, at: Array, bias: float = 0.0) -> Array:
-        return np.asarray(self.rng.random(len(at)) < expit(2.5 * self.state[signal][at] + bias))
-
-    def any_time(self, at: Array) -> Array:
-        return np.asarray(self.start[at] + self.rng.integers(DAY, 27 * DAY, len(at)))
-
-    def money(self, at: Array, share: Array | float, spread: float) -> Array:
-        return np.asarray(
-            (self.income[self.customer[at]] * share * self.rng.lognormal(0, spread, len(at))).round(2)
-        )
-
-    def table(self, at: Array, seconds: Array, **columns: Any) -> pl.DataFrame:
-        time = pl.Series(seconds * 1_000_000).cast(pl.Datetime("us"))
-        return pl.DataFrame({"customer": self.customer[at], "time": time}).with_columns(
-            pl.lit(values).alias(name) for name, values in columns.items()
-        )
-
-
 def simulate(
-    customers: int = 3_000, months: int = 10, seed: int = 0, signals: Collection[str] = SIGNALS
+    customers: int = 3_000,
+    months: int = 10,
+    seed: int = 0,
+    signals: Collection[str] = SIGNALS,
+    every_task: bool = False,
 ) -> Bank:
-    """Simulate a bank. Only the parts of the state named in `signals` move the chance of default."""
+    """Simulate a bank. Only the parts of the state named in `signals` move the chance of default.
+
+    `every_task` adds fraud, laundering, subscriptions, products and a campaign, each with its label.
+    """
+    if every_task and months < 8:
+        raise InputError(f"every_task needs 8 months or more to split by time, not {months}.")
     rng = np.random.default_rng(seed)
-    bank = _Months(customers, months, rng)
+    bank = Months(customers, months, rng)
     deposits, transfers = _pay_days(bank)
     repayments, cash, tradelines = _credit(bank)
     streams = {
@@ -135,11 +115,14 @@ def simulate(
         "defaulted": (rng.random(len(at)) < probability).astype(np.int8),
         "true_probability": probability,
     }
+    decisions, payments = pl.DataFrame(examples), None
+    if every_task:
+        streams, decisions, payments = with_tasks(bank, at, streams, decisions)
     streams = {name: rows.sort("time", maintain_order=True) for name, rows in streams.items()}
-    return Bank(streams, pl.DataFrame(profile), pl.DataFrame(examples))
+    return Bank(streams, pl.DataFrame(profile), decisions, payments)
 
 
-def _pay_days(bank: _Months) -> tuple[pl.DataFrame, pl.DataFrame]:
+def _pay_days(bank: Months) -> tuple[pl.DataFrame, pl.DataFrame]:
     at, rng = bank.open, bank.rng
     paid = bank.any_time(at)
     deposits = bank.table(at, paid, amount=bank.money(at, np.exp(-0.15 * bank.state["level"][at]), 0.1))
@@ -150,7 +133,7 @@ def _pay_days(bank: _Months) -> tuple[pl.DataFrame, pl.DataFrame]:
     return deposits, bank.table(at, sent, recipient=recipient, amount=bank.money(at, 0.2, 0.5))
 
 
-def _credit(bank: _Months) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
+def _credit(bank: Months) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     at, rng = bank.open, bank.rng
     repaid, late = bank.any_time(at), bank.shows("level", at, bias=-4.0)
     repayments = bank.table(
@@ -170,7 +153,7 @@ def _credit(bank: _Months) -> tuple[pl.DataFrame, pl.DataFrame, pl.DataFrame]:
     return repayments, cash, pl.DataFrame(tradelines)
 
 
-def _purchases(bank: _Months) -> pl.DataFrame:
+def _purchases(bank: Months) -> pl.DataFrame:
     at, rng = bank.some(2.0), bank.rng
     names = np.where(bank.shows("level", at, -5.0), rng.choice(RISKY, len(at)), rng.choice(EVERYDAY, len(at)))
     branch = pl.Series(rng.integers(1, 40, len(at))).cast(pl.String)
@@ -178,7 +161,7 @@ def _purchases(bank: _Months) -> pl.DataFrame:
     return bank.table(at, bank.any_time(at), amount=bank.money(at, 0.015, 0.9), merchant=merchant)
 
 
-def _logins(bank: _Months) -> pl.DataFrame:
+def _logins(bank: Months) -> pl.DataFrame:
     at, plain, rng = bank.open, bank.some(0.5), bank.rng
     failed = bank.any_time(at)
     wait = np.where(bank.shows("spacing", at), MINUTE, HOUR) * rng.uniform(0.3, 1, len(at))
@@ -191,7 +174,7 @@ def _logins(bank: _Months) -> pl.DataFrame:
     )
 
 
-def _disputes(bank: _Months) -> pl.DataFrame:
+def _disputes(bank: Months) -> pl.DataFrame:
     at = bank.some(0.04 * np.exp(0.6 * bank.state["level"]))
     reason = bank.rng.choice(["not received", "not recognised", "charged twice"], len(at))
     return bank.table(at, bank.any_time(at), amount=bank.money(at, 0.03, 0.7), reason=reason)

@@ -11,9 +11,12 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, mo
 
 from ledgerformer.errors import InputError
 from ledgerformer.spec.file import read_keys
-from ledgerformer.spec.section import Section
+from ledgerformer.spec.section import KeyProblem, Section
 
 Kind = Literal["number", "category", "text", "date", "id"]
+TaskName = Literal["binary", "multiclass", "multilabel", "regression", "survival", "uplift"]
+MAX_LABELS = 200
+INCOMING = " (in)"  # ends the name of a stream as its counterparties see it
 
 
 def _duration(text: str) -> str:
@@ -22,6 +25,12 @@ def _duration(text: str) -> str:
             f"'{text}' is not a duration. Write a number and s, m, h, d, w, mo, q or y, as in 6mo."
         )
     return text
+
+
+def counted(duration: str) -> tuple[int, str]:
+    """A duration's number and its unit."""
+    unit = duration.lstrip("0123456789")
+    return int(duration.removesuffix(unit)), unit
 
 
 def _zone(name: str) -> str:
@@ -70,7 +79,8 @@ class Table(Section):
 class Stream(Table):
     """A table with one row per event."""
 
-    time: str
+    time: str | None = None
+    attached: bool = False
     account: str | None = None
     counterparty: str | None = None
     sequence: str | None = None
@@ -79,6 +89,19 @@ class Stream(Table):
     snapshot: str | None = None
     lookback: Duration | None = None
     max_events: int | None = Field(default=None, ge=1)
+    history: dict[str, Names] = {}
+    history_order: Literal["newest_first", "oldest_first"] = "newest_first"
+    history_split: Annotated[str, Field(pattern=r"^([1-9]|\D{1,3})$")] = "1"
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if not (self.time or self.attached):
+            raise KeyProblem(("time",), "this key is required. Add it.")
+        if self.history and not self.account:
+            raise KeyProblem(("account",), "`history` lists an account's months, so name its column.")
+        if self.attached and self.counterparty:
+            raise KeyProblem(("counterparty",), "no other example sees attached rows. Use `ignore` for it.")
+        return self
 
 
 class Profile(Table):
@@ -91,7 +114,10 @@ class Examples(Table):
     """A table with one row per decision."""
 
     time: str
-    label: str | None = None
+    label: str | list[str] | None = None
+    duration: str | None = None
+    treatment: str | None = None
+    auxiliary: dict[str, Duration] = Field(default={}, max_length=MAX_LABELS)
     horizon: Duration | None = None
     features: Names = []
     split: str | None = None
@@ -99,15 +125,35 @@ class Examples(Table):
     weight: str | None = None
     labels_as_of: datetime | date | None = None
 
+    @property
+    def labels(self) -> list[str]:
+        return list(_listed(self.label or []))
+
+    @property
+    def outcome_columns(self) -> dict[str, str]:
+        """The columns that training reads and scoring does not, with their roles."""
+        roles = ("duration", "treatment", "split", "weight")
+        named = {name: role for role in roles if (name := getattr(self, role))}
+        return dict.fromkeys(self.auxiliary, "auxiliary label") | named | dict.fromkeys(self.labels, "label")
+
+
+class Policy(Section):
+    """Where scores will be cut."""
+
+    precision: float = Field(default=0.5, gt=0, le=1)
+    alert_rate: float = Field(default=0.01, gt=0, le=1)
+    top_k: int = Field(default=3, ge=1)
+
 
 class ModelOptions(Section):
-    encoder: Literal["timeline", "pragma", "nuformer"] = "timeline"
+    encoder: Literal["timeline", "pragma", "nuformer", "streams", "tradeline"] = "timeline"
     fusion: Literal["stack", "late", "joint", "none"] = "stack"
     adapt: Literal["probe", "lora", "full"] | None = None
     size: Literal["auto", "tiny", "S", "M", "L"] = "auto"
     context: int | None = Field(default=None, ge=2, le=20_000)
     time_encoding: Literal["relative", "absolute", "coarse", "both"] = "relative"
     milestones: bool = True
+    lag: Duration = "1d"
     monotone: dict[str, Literal[-1, 1]] = {}
 
 
@@ -130,11 +176,12 @@ class TrainOptions(Section):
 
 
 class Task(Section):
-    task: Literal["binary"] = "binary"
+    task: TaskName = "binary"
     streams: dict[str, Stream] = {}
     profile: Profile | None = None
     examples: Examples | None = None
     protected: Names = []
+    policy: Policy = Policy()
     model: ModelOptions = ModelOptions()
     train: TrainOptions = TrainOptions()
     pretrain: PretrainOptions = PretrainOptions()
@@ -143,12 +190,37 @@ class Task(Section):
     @model_validator(mode="after")
     def _has_inputs(self) -> Self:
         for name in self.streams:
-            if name in ("examples", "profile") or "." in name:
+            if name in ("examples", "profile") or "." in name or name.endswith(INCOMING):
                 raise ValueError(
                     f"a stream cannot be called '{name}', as inputs are named table.column. Rename it."
                 )
         if not (self.streams or self.profile or (self.examples and self.examples.features)):
             raise ValueError("the task has no inputs. Add `streams`, a `profile` or `examples.features`.")
+        for name, stream in self.streams.items():
+            if stream.attached and self.examples and not self.examples.id:
+                raise KeyProblem(("examples", "id"), f"{name} is attached, so it joins by this key. Add it.")
+        return self
+
+    @model_validator(mode="after")
+    def _labels_fit(self) -> Self:
+        if not (examples := self.examples) or not examples.label:
+            return self
+        for role, task in (("duration", "survival"), ("treatment", "uplift"), ("horizon", "survival")):
+            if self.task == task and not getattr(examples, role):
+                raise KeyProblem(("examples", role), f"task: {task} needs this key. Add it.")
+            if self.task != task and role != "horizon" and getattr(examples, role):
+                raise KeyProblem(("examples", role), f"this key is for task: {task}. Set that, or remove it.")
+        if self.task == "survival" and not counted(examples.horizon or "")[0]:
+            raise KeyProblem(("examples", "horizon"), "task: survival needs a horizon above zero.")
+        count = len({name.strip().lower() for name in examples.labels})
+        if count < len(examples.labels):
+            raise KeyProblem(("examples", "label"), "a column is listed twice. Keep one.")
+        if not (1 < count <= MAX_LABELS if self.task == "multilabel" else count == 1):
+            cause = f"task: multilabel takes a list of 2 to {MAX_LABELS} columns, and other tasks take one."
+            raise KeyProblem(("examples", "label"), cause)
+        if self.model.monotone and self.task in ("multiclass", "uplift"):
+            cause = f"a {self.task} score is a contrast, so it cannot be held to one direction."
+            raise KeyProblem(("model", "monotone"), cause)
         return self
 
     @classmethod

@@ -8,24 +8,29 @@ from torch.nn import functional as F
 
 from ledgerformer.nn.batch import Batch
 from ledgerformer.nn.dense import Dense
+from ledgerformer.nn.design import Family
 from ledgerformer.nn.embedding import token_loss
 from ledgerformer.nn.encoder import Encoder
+from ledgerformer.training.losses import LOSSES
 
 SMOOTHING = 0.1
 SLICES, MARGIN, NEGATIVES = 5, 0.5, 5
 
 
 class Supervised(nn.Module):
-    """Weighted log loss on a binary label."""
+    """The task's weighted loss, and a log loss for each auxiliary head."""
 
-    def __init__(self, network: nn.Module) -> None:
+    def __init__(self, network: nn.Module, family: Family = "logistic") -> None:
         super().__init__()
-        self.network = network
+        self.network, self.family = network, family
 
-    def forward(self, batch: tuple[Batch, Tensor, Tensor], noise: torch.Generator, average: Self) -> Tensor:
-        inputs, label, weight = batch
+    def forward(
+        self, batch: tuple[Batch, Tensor, Tensor, Tensor], noise: torch.Generator, average: Self
+    ) -> Tensor:
+        inputs, label, auxiliary, weight = batch
         margins = self.network(inputs, noise).float()
-        return F.binary_cross_entropy_with_logits(margins, label, weight, reduction="sum")
+        own, others = margins.tensor_split([margins.shape[1] - auxiliary.shape[1]], 1)
+        return (weight * (LOSSES[self.family](own, label) + LOSSES["logistic"](others, auxiliary))).sum()
 
 
 class Pretext(nn.Module):

@@ -10,6 +10,7 @@ from ledgerformer.model.batches.tokens import Slots
 from ledgerformer.nn.batch import Bags
 
 DOUBLINGS = 34  # tokens on a scale that doubles
+TIME_BLUR = 2.0
 
 
 def scaled(amounts: dict[int, Array], plain: list[Array]) -> Bags:

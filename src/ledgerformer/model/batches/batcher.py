@@ -2,17 +2,25 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ledgerformer.data.arrays import Array, pack
 from ledgerformer.data.dataset import Dataset
+from ledgerformer.data.tokeniser import Block
 from ledgerformer.data.views import Runs, View
 from ledgerformer.model.batches.tokens import Tokens
 from ledgerformer.nn.design import Shape
 
 CHUNK_EXAMPLES = 1_000
+
+
+class Expected(NamedTuple):
+    batch: Any
+    asked: Array  # [tokens] for `Encoder.expecting`
+    tokens: Array
+    place: Array  # [tokens] twice the example, plus 1 for a token of timing
 
 
 class Batcher:
@@ -27,7 +35,7 @@ class Batcher:
         self.tokens = Tokens(data.schema, shape.tables, hidden)
         self.plans = {name: data.plans[name] for name in shape.tables if name in data.plans}
         self.static = [name for name in shape.tables if name in data.static]
-        own = [plan for name, plan in self.plans.items() if not data.schema.streams[name].key]
+        own = [plan for name, plan in self.plans.items() if not data.schema.streams[name].shared]
         self.runs = Runs.of(own) if own else Runs.empty(data.customers, data.as_of)
 
     @property
@@ -40,6 +48,10 @@ class Batcher:
 
     def events(self, views: dict[str, View]) -> Any:
         """The rows of each stream's view in turn, as `Encoder.events` reads them."""
+        raise NotImplementedError
+
+    def expecting(self, rows: Array, stream: str, events: Block, known: Array) -> Expected:
+        """Ask for the `known` slots of `events`, as what each example's customer does next in this stream."""
         raise NotImplementedError
 
     def costs(self, added: Array, sizes: Array) -> Array:

@@ -8,9 +8,10 @@ import numpy as np
 from ledgerformer.data.arrays import Array, offsets_of, ranges
 from ledgerformer.data.dataset import Dataset
 from ledgerformer.data.fields import PAD
-from ledgerformer.data.times import DAY, day_of_month, month_of_year, weekday
+from ledgerformer.data.times import DAY, day_of_month, month_of_year, wall_clock, weekday
+from ledgerformer.data.tokeniser import Block
 from ledgerformer.data.views import View
-from ledgerformer.model.batches.batcher import Batcher
+from ledgerformer.model.batches.batcher import Batcher, Expected
 from ledgerformer.model.batches.sequences import Merged, packed
 from ledgerformer.nn.batch import Bags, TokenBatch
 from ledgerformer.nn.design import LEAD, PADDING, Shape
@@ -44,20 +45,46 @@ class NuFormerBatcher(Batcher):
         return np.asarray(np.minimum(sizes, self.capacity))
 
     def build(self, rows: Array) -> TokenBatch:
+        return self._packed(*self._history(rows))
+
+    def expecting(self, rows: Array, stream: str, events: Block, known: Array) -> Expected:
+        (history, counts), own = self._history(rows), self._spelt(stream, events)[:, :-1]
+        wanted = self._spelt(stream, events._replace(codes=events.codes * known))[:, :-1] != PADDING
+        wall = wall_clock(self.data.as_of[rows], self.data.schema.streams[stream].zone)
+        coming = np.column_stack([*self._when(wall, np.zeros(len(rows))), own])
+        coming = np.pad(coming, ((0, 0), (0, history.shape[1] - coming.shape[1])))
+        batch = self._packed(np.insert(history, np.cumsum(counts), coming, axis=0), counts + 1)
+        # A token is guessed at the one before it, so count back from each sequence's last.
+        behind = (own != PADDING)[:, ::-1].cumsum(1)[:, ::-1]
+        example, at = np.nonzero(wanted & (behind < self._shape.context))
+        return Expected(
+            batch, batch.lasts[batch.order][example] - behind[example, at], own[example, at], 2 * example
+        )
+
+    def _when(self, wall: Array, ages: Array) -> list[Array]:
+        parts = zip(self.dates, (month_of_year, day_of_month, weekday), strict=False)
+        when = [first + part(wall) for first, part in parts]
+        return (
+            when
+            if self.ages is None
+            else [*when, self.age + np.searchsorted(self.ages, ages / DAY, side="right")]
+        )
+
+    def _history(self, rows: Array) -> tuple[Array, Array]:
+        """[events, tokens], and how many of the events each example has."""
         merged = Merged.of(self.data, self.plans, self.runs, rows)
         seen, counts = merged.latest(self.capacity)
         spelt = {
-            name: (own, self._spelt(name, stored)) for name, (own, stored) in merged.by_stream(seen).items()
+            name: (own, self._spelt(name, self.plans[name].store.block.take(stored)))
+            for name, (own, stored) in merged.by_stream(seen).items()
         }
         fields = np.full((len(seen), max(tokens.shape[1] for _, tokens in spelt.values())), PADDING)
         for own, tokens in spelt.values():
             fields[own, : tokens.shape[1]] = tokens
-        parts = zip(self.dates, (month_of_year, day_of_month, weekday), strict=False)
-        when = [first + part(merged.wall[seen]) for first, part in parts]
-        if self.ages is not None:
-            days = (np.repeat(self.data.as_of[rows], counts) - merged.times[seen]) / DAY
-            when.append(self.age + np.searchsorted(self.ages, days, side="right"))
-        events = np.column_stack([*when, fields])
+        when = self._when(merged.wall[seen], np.repeat(self.data.as_of[rows], counts) - merged.times[seen])
+        return np.column_stack([*when, fields]), counts
+
+    def _packed(self, events: Array, counts: Array) -> TokenBatch:
         # Of each example's tokens, keep the latest that fit behind LEAD.
         ends = offsets_of((events != PADDING).sum(1))[offsets_of(counts)]
         lengths = np.minimum(np.diff(ends), self._shape.context - 1)
@@ -71,25 +98,23 @@ class NuFormerBatcher(Batcher):
         return TokenBatch(tokens, layout.groups, lasts, np.argsort(layout.by_length))
 
     def events(self, views: dict[str, View]) -> Bags:
-        spelt = [self._spelt(name, view.rows) for name, view in views.items()]
+        spelt = [
+            self._spelt(name, self.plans[name].store.block.take(view.rows)) for name, view in views.items()
+        ]
         tokens = np.concatenate([own[own != PADDING] for own in spelt])
         sizes = np.concatenate([(own != PADDING).sum(1) for own in spelt])
         return Bags(tokens, np.ones(len(tokens), np.float32), offsets_of(sizes))
 
-    def _spelt(self, name: str, rows: Array) -> Array:
+    def _spelt(self, name: str, block: Block) -> Array:
         """[rows, tokens] without the time. The stream's own token ends an event."""
-        block, (marker, first, _) = self.plans[name].store.block.take(rows), self.tokens.slots[name]
+        marker, first, _ = self.tokens.slots[name]
         tokens = np.column_stack(
-            [np.where(block.codes == PAD, PADDING, block.codes + first), np.full(len(rows), marker)]
+            [np.where(block.codes == PAD, PADDING, block.codes + first), np.full(len(block.codes), marker)]
         )
-        numbers = self.data.schema.tokenisers[name].numbers
-        amounts = [at for at, number in enumerate(numbers) if not (number.clock or number.discrete)]
-        if not amounts:
+        tokeniser = self.data.schema.tokenisers[name]
+        if (at := tokeniser.amount) is None:
             return tokens
-        at = min(
-            amounts, key=lambda at: not any(word in numbers[at].name.lower() for word in ("amount", "value"))
-        )
-        values, sizes = block.values[:, at], np.abs(numbers[at].edges)
+        values, sizes = block.values[:, at], np.abs(tokeniser.numbers[at].edges)
         edges = np.geomspace(max(sizes.min(), sizes.max() * 1e-5, 1e-9), max(sizes.max(), 1e-9), BUCKETS - 1)
         signed = np.abs(values) > 0  # zero, null and special codes keep their own tokens
         sign = np.where(signed, self.amounts[name] + (values > 0), PADDING)

@@ -7,24 +7,27 @@ import numpy as np
 
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.dataset import Dataset, Schema
+from ledgerformer.data.fields import PAD
 from ledgerformer.data.times import DAY, HOUR, SECOND, day_of_month, wall_clock, weekday
-from ledgerformer.data.views import Plan, Runs, View
-from ledgerformer.model.batches.bags import DOUBLINGS, bags_of, end_to_end, scaled, side_by_side
-from ledgerformer.model.batches.batcher import CHUNK_EXAMPLES, Batcher
+from ledgerformer.data.tokeniser import Block
+from ledgerformer.data.views import Runs, View
+from ledgerformer.model.batches.bags import DOUBLINGS, TIME_BLUR, bags_of, end_to_end, scaled, side_by_side
+from ledgerformer.model.batches.batcher import CHUNK_EXAMPLES, Batcher, Expected
 from ledgerformer.model.batches.tokens import NUMBER_BLUR
 from ledgerformer.nn.batch import Bags, Histories, TimelineBatch
 from ledgerformer.nn.design import Shape
 
 # A merchant is read again in every batch that has one of its customers, so the network sees only its latest
 # events. The aggregates see them all.
-SHARED_KEY_EVENTS = 32
+SHARED_KEY_EVENTS = 16
 COARSE_GAPS, MAX_STEPS = 12, 4_096
-TIME_BLUR = 2.0
 
 
 def lines_of(schema: Schema, tables: Collection[str]) -> list[list[str]]:
     """The streams of each key column."""
-    keys = {name: stream.key or "" for name, stream in schema.streams.items() if name in tables}
+    keys = {
+        name: (stream.key or "") * stream.shared for name, stream in schema.streams.items() if name in tables
+    }
     return [[name for name in keys if keys[name] == key] for key in sorted(set(keys.values()))]
 
 
@@ -35,9 +38,9 @@ class TimelineBatcher(Batcher):
         super().__init__(data, shape, hidden)
         self.lines = []
         for names in lines_of(data.schema, shape.tables):
-            shared = data.schema.streams[names[0]].key is not None
+            shared = data.schema.streams[names[0]].shared
             for name, plan in ((name, self.plans[name]) for name in names if shared):
-                self.plans[name] = Plan(plan.store, plan.keys, plan.as_of, min(plan.cap, SHARED_KEY_EVENTS))
+                self.plans[name] = plan.capped(SHARED_KEY_EVENTS)
             self.lines.append((names, Runs.of([self.plans[name] for name in names]) if shared else self.runs))
         if self.plans:
             self._reserve()
@@ -72,6 +75,22 @@ class TimelineBatcher(Batcher):
 
     def events(self, views: dict[str, View]) -> Bags:
         return end_to_end([self._events(name, view) for name, view in views.items()])
+
+    def expecting(self, rows: Array, stream: str, events: Block, known: Array) -> Expected:
+        batch, codes = TimelineBatcher.build(self, rows), events.codes.copy()
+        codes[:, : events.shares.shape[1]] += events.shares >= 128  # the nearer quantile
+        example, slot = np.nonzero(known & (codes != PAD))
+        idle, order = batch.histories[0].idle, batch.histories[0].order
+        gap = idle.tokens[::2] + (idle.weights[1::2] > 0.5) - self.idle + self.gap
+        hour = (
+            self.clock
+            + wall_clock(self.data.as_of[rows], self.data.schema.streams[stream].zone) % DAY // HOUR
+        )
+        tokens = np.concatenate(
+            [codes[example, slot] + self.tokens.slots[stream].first[slot], gap[order], hour]
+        )
+        place = np.append(2 * example, np.tile(2 * np.arange(len(rows)) + 1, 2))
+        return Expected(batch, place // 2, tokens, place)
 
     def _events(self, name: str, view: View) -> Bags:
         store = self.plans[name].store

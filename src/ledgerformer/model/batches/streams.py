@@ -1,0 +1,50 @@
+"""Batches for the `streams` encoder."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from ledgerformer.data.arrays import Array
+from ledgerformer.data.dataset import Dataset
+from ledgerformer.data.times import SECOND, after, day_start
+from ledgerformer.data.views import Runs
+from ledgerformer.model.batches.bags import bags_of, end_to_end, scaled, side_by_side
+from ledgerformer.model.batches.sequences import Merged
+from ledgerformer.model.batches.timeline import TimelineBatcher
+from ledgerformer.nn.batch import Newest, TimelineBatch
+from ledgerformer.nn.design import Shape
+
+NEWEST_EVENTS = 32
+
+
+def lines_of_streams(tables: list[str]) -> list[list[str]]:
+    """All the streams, then each alone."""
+    return [tables, *([name] for name in tables if len(tables) > 1)]
+
+
+class StreamsBatcher(TimelineBatcher):
+    budget, step_budget = 20_000, 50_000
+
+    def __init__(self, data: Dataset, shape: Shape, hidden: Collection[str]) -> None:
+        super().__init__(data, shape, hidden)
+        zone, everyone = data.schema.request.clocks["time"].zone, np.arange(len(data))
+        cached = day_start(after(data.as_of, f"-{shape.lag}", zone), zone)
+        self.lagged = TimelineBatcher(data.moved(everyone, cached, None, None), shape, hidden)
+        self.lagged.lines = [
+            (names, Runs.of([self.lagged.plans[name] for name in names]))
+            for names in lines_of_streams(shape.tables)
+        ]
+        self.since = data.moved(everyone, data.as_of, cached, NEWEST_EVENTS)
+        self.since_plans = {name: self.since.plans[name] for name in self.plans}
+        self.since_runs = Runs.of(list(self.since_plans.values()))
+
+    def build(self, rows: Array) -> TimelineBatch:
+        merged = Merged.of(self.since, self.since_plans, self.since_runs, rows)
+        seen, counts = merged.latest(NEWEST_EVENTS)
+        owner, parts, owners = np.repeat(np.arange(len(rows)), counts), [], []
+        for name, (own, stored) in merged.by_stream(seen).items():
+            age = (self.data.as_of[rows][owner[own]] - merged.times[seen[own]]) / SECOND
+            fields = bags_of(self.plans[name].store.block, stored, self.tokens.slots[name])
+            parts.append(side_by_side([fields, scaled({self.idle: age}, [])]))
+            owners.append(owner[own])
+        return self.lagged.build(rows)._replace(newest=Newest(end_to_end(parts), np.concatenate(owners)))
