@@ -67,10 +67,10 @@ class Trials:
 
     def network(self, seed, model, base=None, percent=100, change=lambda design: design, folds=None):
         inputs, rows, rng = self.inputs(base), self.inputs(base).rows, np.random.default_rng(seed)
-        strata = 2 * self.outcomes.label[rows] + self.held[rows]
+        strata = 2 * self.outcomes.label[rows, 0] + self.held[rows]
         groups = (rng.permutation(rows[strata == stratum]) for stratum in range(4))
         rows = np.concatenate([own[: -(-len(own) * percent // 100)] for own in groups])
-        cut = Folds.cut(rows, self.outcomes, self.customers, folds, seed)
+        cut = Folds.cut(rows, self.outcomes, inputs.target, self.customers, folds, seed)
         cut = cut if folds else replace(cut, count=1, fold=np.where(self.held, 0, 1))
         heavy = "encoder" in model and model.get("adapt") != "probe"
         backbone, journal = base and self.base(*base), Journal()
@@ -78,14 +78,15 @@ class Trials:
         options = TrainOptions(epochs=EPOCHS[percent] if heavy else None)
         networks, _ = fit_networks(Lesson(inputs, cut, design, backbone, options, journal), silent)
         loss = min(entry["held_out_loss"] for entry in journal.logs["network-0"])
-        return margins(networks, inputs.data, self.test, "cpu").mean(0), loss
+        table = networks.table and inputs.columns(networks.table, self.test)
+        return margins(networks, inputs.data, self.test, "cpu", table).mean(0)[:, 0], loss
 
     def whole(self, seed, fusion):
         """The test log-odds of the trees and the hybrid."""
         options = {"model": ModelOptions(fusion=fusion), "train": TrainOptions(seed=seed, folds=2)}
         tables, judges = Tables(self.task.model_copy(update=options)), (self.test[:0], self.test)
         scores = fit_predictor(tables, self.inputs(None), None, judges, Journal(), silent).scores(self.test)
-        return np.stack([scores["trees"], scores["hybrid"]]), np.nan
+        return np.stack([scores["trees"][:, 0], scores["hybrid"][:, 0]]), np.nan
 
     def runs(self):
         def without(design):
@@ -129,7 +130,7 @@ class Trials:
 
     def row(self, title, names, claim):
         """Mean ROC-AUCs, and the published claim's difference, resampled over customers and seeds."""
-        label, rng = self.outcomes.label[self.test], np.random.default_rng(0)
+        label, rng = self.outcomes.label[self.test, 0], np.random.default_rng(0)
         rankings = {name: [Ranking(label, score) for score in self.scores(name)] for name in names}
         own, customer = np.unique(self.customers[self.test], return_inverse=True)
 

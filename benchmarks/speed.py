@@ -38,7 +38,7 @@ def ours(folder):
     tables = Tables(task)
     inputs, test = Inputs.learn(tables, tables.outcomes.rows(TRAIN)), tables.outcomes.rows(TEST)
     # Two folds each learn from half the rows: one pass over all of them, with validation on top.
-    halves = Folds.cut(inputs.rows, tables.outcomes, inputs.data.customers, 2, 0)
+    halves = Folds.cut(inputs.rows, tables.outcomes, inputs.target, inputs.data.customers, 2, 0)
     lesson = Lesson(inputs, halves, design_of(inputs, task.model, None), None, task.train, Journal())
     networks, _ = fit_networks(lesson, silent)
     one, four = (replace(networks, weights=networks.weights[:1] * count) for count in (1, 4))

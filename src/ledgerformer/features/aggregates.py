@@ -89,11 +89,13 @@ class Aggregates:
                 asked = _numbers(data, chunk, "examples")
                 for request, values in asked.items() if len(asked) * len(history.summaries) <= 24 else ():
                     for field, summary in history.summaries.items():
-                        for stat in ("last", "mean.all", "max.all"):
-                            feature = Feature(
-                                f"{request}/{name}.{field}.{stat}", [request, f"{table}.{field}"], False
-                            )
-                            yield positions, feature, ratio(values, summary[stat])
+                        found = {
+                            stat: ratio(values, summary[stat]) for stat in ("last", "mean.all", "max.all")
+                        }
+                        found["deviations"] = ratio(values - summary["mean.all"], summary["std.all"])
+                        for stat, own in found.items():
+                            fields = [request, f"{table}.{field}"]
+                            yield positions, Feature(f"{request}/{name}.{field}.{stat}", fields, False), own
 
     def _stream(
         self, data: Dataset, name: str, chunk: Array, view: View, history: History

@@ -201,6 +201,7 @@ class History:
         yield Column(f"{name}.last/max", fields, ratio(lags[0], stats["max"][-1]))
         yield Column(f"{name}.std/mean", fields, ratio(stats["std"][-1], stats["mean"][-1]))
         yield from self.each(f"{name}.mean_trend", fields, ratio(stats["mean"][:-1], stats["mean"][-1]))
+        yield from self.each(f"{name}.max_trend", fields, ratio(stats["max"][:-1], stats["mean"][-1]))
         faded = self._faded(totals, counts)
         yield from self.each(f"{name}.faded", fields, faded[:, 0], rising=True)
         by_instant = self.instants.stats(np.where(counts > 0, totals, np.nan))
@@ -210,7 +211,7 @@ class History:
             f"{name}.instant_last", fields, self.instants.lag(np.where(counts > 0, totals, np.nan), 0), True
         )
         self.summaries[name] = {"last": lags[0], "sum.recent": stats["sum"][len(self.windows) // 2]}
-        self.summaries[name] |= {f"{stat}.all": stats[stat][-1] for stat in ("sum", "mean", "max")}
+        self.summaries[name] |= {f"{stat}.all": stats[stat][-1] for stat in ("sum", "mean", "max", "std")}
 
     def latest_and(self, windows: list[int]) -> tuple[Array, list[str]]:
         """Window starts and names: the latest instant, then these windows."""

@@ -19,6 +19,8 @@ SCREEN_ROWS, SCREEN_ROUNDS = 100_000, 50
 MAX_ROUNDS, STRIDE, PATIENCE = 2_000, 20, 80
 SCREEN = {"eta": 0.15, "subsample": 0.5, "colsample_bytree": 0.5, "max_bin": 32}
 GROW = {"eta": 0.04, "subsample": 0.7, "colsample_bytree": 0.3, "max_bin": 64}
+# A rare event lives in the tails of a few columns, and in small leaves.
+RARE, RARE_BINS, RARE_CAUTION = 0.02, 192, 0.3
 
 
 def fit_trees(inputs: Inputs, folds: Folds, progress: Progress) -> tuple[Trees, Array]:
@@ -29,6 +31,7 @@ def fit_trees(inputs: Inputs, folds: Folds, progress: Progress) -> tuple[Trees, 
         max(KEPT_COLUMNS // max(outputs // 3, 1), FEWEST_COLUMNS),
         np.full((len(inputs.data), outputs), np.nan),
     )
+    most = KEPT_COLUMNS // 2 if outputs == 1 and _is_rare(folds, folds.rows) else most
     columns, boosters = [], []
     with threads(folds.count) as (pool, cores):
         chosen = list(
@@ -89,12 +92,13 @@ def quick_margins(inputs: Inputs, folds: Folds) -> Array:
         return own.target.from_boosters([grower.grow() for _ in range(3)][-1][:, None])
 
 
-def levels_of(values: Array, most: int) -> Array:
-    """Round numbers that cut a column into at most this many bins."""
+def levels_of(values: Array, most: int, tails: bool = False) -> Array:
+    """Round numbers that cut a column into at most this many bins, which may get finer towards its `tails`."""
     ordered = np.sort(values[values == values])
     levels = np.unique(ordered) if len(ordered) else np.zeros(1)
     if len(levels) > most:
-        levels = np.unique(ordered[np.linspace(0, len(ordered) - 1, most).astype(np.int64)])
+        shares = (1 - np.cos(np.linspace(0, np.pi, most))) / 2 if tails else np.linspace(0, 1, most)
+        levels = np.unique(ordered[(shares * (len(ordered) - 1)).astype(np.int64)])
     return rounded_down(levels).astype(np.float32)
 
 
@@ -129,6 +133,11 @@ def _screen(
     return ranked
 
 
+def _is_rare(folds: Folds, rows: Array) -> bool:
+    events = np.nansum(folds.label[rows, 0]) if folds.target.family == "logistic" else 0
+    return bool(50 <= events < RARE * len(rows))
+
+
 def _take(inputs: Inputs, rows: Array, columns: list[int]) -> Array:
     return np.stack([inputs.matrix[rows, column] for column in columns], axis=1)
 
@@ -154,12 +163,12 @@ def _booster(
     # Leaves are held back in proportion to the evidence that there is, up to a point.
     chance = target.family in ("logistic", "interval")
     evidence = known.sum() * (1 / (2 + 2 * np.cosh(prior)) if chance else 0.25)
-    curvature = 1 if chance else 4  # of a row's loss, over what counts as evidence
+    caution = (RARE_CAUTION if _is_rare(folds, rows) else 1) if chance else 4  # a value's loss curves more
     options = {
         **target.objective(prior),
         "max_depth": 4 if evidence < 20_000 else 6,
-        "lambda": curvature * min(50.0, evidence / 25),
-        "min_child_weight": curvature * min(10.0, evidence / 125),
+        "lambda": caution * min(50.0, evidence / 25),
+        "min_child_weight": caution * min(10.0, evidence / 125),
         "seed": folds.seed * 100 + fold,
         "nthread": cores,
     }
@@ -191,10 +200,13 @@ class _Grower:
         rows, self.held, self.folds = folds.fitted(fold), folds.held(fold), folds
         if not len(rows := rows[~np.isnan(folds.label[rows, 0])]):
             rows = folds.fitted(fold)  # without weight, so that the booster gives its prior
-        matrix = _take(inputs, rows, columns)
+        matrix, rare = _take(inputs, rows, columns), _is_rare(folds, rows)
+        settings = settings | (
+            {"max_bin": RARE_BINS, "eta": 2 * GROW["eta"], "colsample_bytree": 0.5} if rare else {}
+        )
         for column in matrix.T:
             # Values are moved down to round levels, which then are the only possible thresholds.
-            levels = levels_of(column, settings["max_bin"])
+            levels = levels_of(column, settings["max_bin"], rare)
             below = np.maximum(np.searchsorted(levels, column, side="right") - 1, 0)
             np.copyto(column, levels[below], where=column == column)
         self.table = xgb.QuantileDMatrix(matrix, max_bin=settings["max_bin"], nthread=cores)

@@ -33,6 +33,7 @@ SIZES: dict[EncoderName, dict[str, tuple[int, list[int], int]]] = {
 }
 JOINT_COLUMNS, MAX_WINDOW = 64, 128
 FEW_LABELS = 500
+ROWS_PER_CUSTOMER = 20  # more of one history are no reason for a larger network
 WINDOWED = ("timeline", "streams")  # one pass over a customer serves all of their examples
 
 
@@ -83,7 +84,8 @@ def design_of(inputs: Inputs, options: ModelOptions, base: Base | None) -> Desig
             )
     if base and options.size != "auto" and SIZES[base.shape.encoder][options.size][0] != base.shape.width:
         raise InputError(f"model.size is {options.size}, and the base has another size. Remove the key.")
-    backbone = base.shape if base else backbone_shape(data, options, windows, len(inputs.rows), profile=True)
+    rows = min(len(inputs.rows), ROWS_PER_CUSTOMER * len(np.unique(data.customers[inputs.rows])))
+    backbone = base.shape if base else backbone_shape(data, options, windows, rows, profile=True)
     for name in inputs.monotone:
         if backbone.encoder in ("pragma", "nuformer") and name.partition(".")[0] in data.plans:
             raise InputError(

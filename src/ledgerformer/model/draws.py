@@ -15,7 +15,7 @@ class Draws:
         self.rare = (folds.label[:, 0] == 1) | (folds.auxiliary == 1).any(1)
         share = max(OTHERS * self.rare[rows].mean(), FEWEST_ROWS / len(rows))
         self.share = float(share) if folds.target.task == "binary" and share < 0.25 else 1.0
-        # A history is read whole for any of its rows, so whole runs are left out too, where they have no event.
+        # A history is read whole for any of its rows, so whole runs without an event are left out too.
         self.run = np.unique(run[rows], return_inverse=True)[1]
         self.run_share = np.where(np.bincount(self.run, self.rare[rows]) > 0, 1, self.share**0.5)
 

@@ -39,8 +39,9 @@ from ledgerformer.training.loop import (
 from ledgerformer.training.objectives import Supervised
 
 STEPS_PER_EPOCH = 40  # unless that would make batches smaller or larger than these limits
-BATCH_EXAMPLES = 16, 2_048
+BATCH_EXAMPLES = 16, 8_192
 MAX_EPOCHS, SHORTEST_SPAN, LONGEST_SPAN = 40, 30, 500
+THINNED_EPOCHS = 24
 SAMPLE_ROWS = 50_000
 
 
@@ -140,7 +141,7 @@ def _train(
     steps = steps_per_epoch(feeder.lead, draws.epoch(np.random.default_rng(folds.seed)))
     span = min(max(steps, SHORTEST_SPAN), LONGEST_SPAN)
     recipe = Recipe(
-        steps=steps * (lesson.options.epochs or MAX_EPOCHS),
+        steps=steps * (lesson.options.epochs or (MAX_EPOCHS if draws.share == 1 else THINNED_EPOCHS)),
         check_every=max(steps, span) * min(round(1 / draws.share), 4) // 2,  # held-out rows are not thinned
         rate=lesson.options.rate or default_rate(lesson.design.backbone.width),
         decay=0.2,

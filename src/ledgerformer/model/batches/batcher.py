@@ -13,8 +13,6 @@ from ledgerformer.data.views import Runs, View
 from ledgerformer.model.batches.tokens import Tokens
 from ledgerformer.nn.design import Shape
 
-CHUNK_EXAMPLES = 1_000
-
 
 class Expected(NamedTuple):
     batch: Any
@@ -25,6 +23,7 @@ class Expected(NamedTuple):
 
 class Batcher:
     budget: int  # the cost of a chunk that is scored at once; larger ones fall out of the cache
+    most_examples = 1_000  # in such a chunk
     step_budget: int  # the cost of a training batch
     capacity: (
         int  # about how many of an example's events the encoder reads or, if all, a pretraining window holds
@@ -63,7 +62,7 @@ class Batcher:
 
     def chunks(self, rows: Array) -> list[Array]:
         rows, added, sizes = self.runs.growth(rows)
-        costs = self.costs(added, sizes) + self.budget / CHUNK_EXAMPLES
+        costs = self.costs(added, sizes) + self.budget / self.most_examples
         return [rows[chunk] for chunk in pack(np.ceil(costs).astype(np.int64), self.budget)]
 
     def shuffled(self, rows: Array, count: int, rng: np.random.Generator) -> list[Array]:

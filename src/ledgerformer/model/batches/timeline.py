@@ -12,7 +12,7 @@ from ledgerformer.data.times import DAY, HOUR, SECOND, day_of_month, wall_clock,
 from ledgerformer.data.tokeniser import Block
 from ledgerformer.data.views import Runs, View
 from ledgerformer.model.batches.bags import DOUBLINGS, TIME_BLUR, bags_of, end_to_end, scaled, side_by_side
-from ledgerformer.model.batches.batcher import CHUNK_EXAMPLES, Batcher, Expected
+from ledgerformer.model.batches.batcher import Batcher, Expected
 from ledgerformer.model.batches.tokens import NUMBER_BLUR
 from ledgerformer.nn.batch import Bags, Histories, TimelineBatch
 from ledgerformer.nn.design import Shape
@@ -33,6 +33,7 @@ def lines_of(schema: Schema, tables: Collection[str]) -> list[list[str]]:
 
 class TimelineBatcher(Batcher):
     budget, step_budget, capacity = 40_000, 50_000, 50_000
+    most_examples = 8_000  # as those of a run share its pass
 
     def __init__(self, data: Dataset, shape: Shape, hidden: Collection[str]) -> None:
         super().__init__(data, shape, hidden)
@@ -66,7 +67,7 @@ class TimelineBatcher(Batcher):
         return added
 
     def chunks(self, rows: Array) -> list[Array]:
-        return self.runs.chunks(rows, self.budget, CHUNK_EXAMPLES)  # whole runs, as each is one pass
+        return self.runs.chunks(rows, self.budget, self.most_examples)  # whole runs, as each is one pass
 
     def build(self, rows: Array) -> TimelineBatch:
         static = [bags_of(self.data.static[name], rows, self.tokens.slots[name]) for name in self.static]

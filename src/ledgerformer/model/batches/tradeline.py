@@ -21,7 +21,7 @@ LATEST_ROWS = 8_192  # of each stream
 
 
 class TradelineBatcher(Batcher):
-    budget, step_budget, capacity = 100_000, 100_000, LATEST_ROWS
+    budget, step_budget, capacity = 100_000, 300_000, LATEST_ROWS
 
     def __init__(self, data: Dataset, shape: Shape, hidden: Collection[str]) -> None:
         super().__init__(data, shape, hidden)
