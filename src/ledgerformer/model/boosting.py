@@ -93,7 +93,7 @@ def quick_margins(inputs: Inputs, folds: Folds) -> Array:
 
 
 def levels_of(values: Array, most: int, tails: bool = False) -> Array:
-    """Round numbers that cut a column into at most this many bins, which may get finer towards its `tails`."""
+    """Round numbers that cut a column into at most this many bins, which may be finer in its `tails`."""
     ordered = np.sort(values[values == values])
     levels = np.unique(ordered) if len(ordered) else np.zeros(1)
     if len(levels) > most:

@@ -13,6 +13,8 @@ from ledgerformer.data.views import Runs, View
 from ledgerformer.model.batches.tokens import Tokens
 from ledgerformer.nn.design import Shape
 
+HUB_EVENTS = 4_096  # of a graph, a network reads so many in each direction. The aggregates read them all
+
 
 class Expected(NamedTuple):
     batch: Any
@@ -33,6 +35,9 @@ class Batcher:
         self.data, self._shape = data, shape
         self.tokens = Tokens(data.schema, shape.tables, hidden)
         self.plans = {name: data.plans[name] for name in shape.tables if name in data.plans}
+        for name, plan in self.plans.items():
+            if plan.store.peer is not None and plan.store.longest > HUB_EVENTS:
+                self.plans[name] = plan.capped(HUB_EVENTS)
         self.static = [name for name in shape.tables if name in data.static]
         own = [plan for name, plan in self.plans.items() if not data.schema.streams[name].shared]
         self.runs = Runs.of(own) if own else Runs.empty(data.customers, data.as_of)
