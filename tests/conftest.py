@@ -1,3 +1,4 @@
+import polars as pl
 import pytest
 from tables import lender, task_of
 
@@ -18,3 +19,19 @@ def model(tables):
 def scores(model, tables):
     """Of the hybrid, so that a comparison covers both the trees and the network."""
     return model.score(task_of(tables), arm="hybrid")["score"].to_numpy()
+
+
+@pytest.fixture(scope="session")
+def validated(tables):
+    """A model whose task has every column for the report, and names that look like markup."""
+    examples = tables["examples"].with_columns(
+        bureau=pl.when(pl.col("customer") % 20 > 0).then(800 - pl.col("asked") // 100),
+        approved=pl.col("asked") < 4_300,
+        label=pl.when(pl.col("asked") < 4_300).then("label"),
+        channel=pl.Series(["web", "<script>alert(1)</script>"] * 360),
+    )
+    payments = tables["payments"].with_columns(pl.col("type").replace("cash", "<script>alert(2)</script>"))
+    keys = {"champion": {"column": "bureau", "higher": "safer"}, "approved": "approved", "exposure": "asked"}
+    changed = tables | {"examples": examples, "payments": payments}
+    task = task_of(changed, examples=keys | {"segments": ["channel", "income"]})
+    return lf.train(task), task, examples, tables["profile"]

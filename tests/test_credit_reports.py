@@ -5,9 +5,10 @@ from datetime import date, datetime, timedelta
 import numpy as np
 import polars as pl
 import pytest
-from tables import QUICK, inputs_of, seen
+from tables import QUICK, dataset, inputs_of, seen
 
 import ledgerformer as lf
+from ledgerformer.spec.task import PretrainOptions
 
 ENDS = [date(2026, month + 1, 1) - timedelta(1) for month in range(9, 0, -1)]  # newest first
 AS_OF = date(2026, 10, 1)
@@ -203,3 +204,38 @@ def test_a_report_that_is_fetched_for_the_decision_is_flagged_until_it_is_attach
     report = lf.train(task_of(rows.drop("customer"), examples, key="loan", attached=True, **keys)).report
     assert "attached" not in str(report)
     assert report["arms"]["network"]["roc_auc"]["value"] > 0.7
+
+
+def test_an_attached_row_that_is_restated_long_after_keeps_its_first_value():
+    examples = pl.DataFrame({"customer": 1, "loan": ["a"], "as_of": datetime(2026, 5, 1, 9)})
+    known = [datetime(2026, 5, 1, 10), datetime(2027, 2, 1, 10)]
+    rows = pl.DataFrame({"loan": "a", "time": known[0], "amount": [1.5, 999.5], "line": 1, "known": known})
+    keys = {"examples_keys": {"id": "loan"}, "key": "loan", "attached": True}
+    assert seen(rows, examples, id="line", known_at="known", **keys) == [[1.5]]
+    assert seen(rows, examples, snapshot="known", **keys) == [[1.5]]
+
+
+def test_one_customers_many_applications_put_no_name_in_the_vocabulary():
+    examples = decisions(160).with_columns(pl.col("customer") // 8)
+    rows = examples.select("loan", time="as_of", account=1, name=pl.format("person{}x", "customer"))
+    assert "person" not in repr(dataset(task_of(rows, examples, key="loan", attached=True)).schema)
+
+
+def test_an_account_without_a_status_string_is_one_row_without_a_status(model, bureau):
+    blank, keys = bureau[0].with_columns(months=pl.lit("")), {"history": {"status": "months"}}
+    for empty in (pl.lit(None, pl.String), pl.lit(np.nan)):
+        found = scores(model, blank.with_columns(months=empty), bureau[1], **keys)
+        np.testing.assert_array_equal(found, scores(model, blank, bureau[1], **keys))
+
+
+def test_the_streams_encoder_reads_a_report_that_came_within_its_lag(bureau):
+    keys = {"history": {"status": "months"}, "model": {"encoder": "streams"}}
+    base = lf.pretrain(
+        task_of(monthly(bureau[0]), bureau[1], model=keys["model"]).model_copy(
+            update={"examples": None, "pretrain": PretrainOptions(steps=2)}
+        )
+    )
+    vectors = base.embed(task_of(report([["C" * 9], ["C" + "L" * 8]]), decisions(2), **keys))[
+        "embedding"
+    ].to_numpy()
+    assert np.abs(vectors[0] - vectors[1]).max() > 0.01

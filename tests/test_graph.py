@@ -109,3 +109,12 @@ def test_a_walk_beside_a_hub_reads_only_its_latest_edges():
     data, _, around = walked(spokes.with_columns(time=START + pl.duration(seconds="customer")), range(6))
     assert data.plans["transfers (in)"].count[0] == 50_000
     assert around["received.count"][1:, 0, 0].tolist() == [32] * 5
+
+
+@pytest.mark.parametrize("end", ["customer", "to"])
+def test_a_name_at_either_end_stays_out_of_the_vocabulary(end):
+    rows = transfers(*((a, b, a, 5.5) for a in range(20) for b in range(20)))
+    rows = rows.with_columns(name=pl.format("person{}x", end), kind=pl.lit("wire"))
+    data, _, _ = walked(rows, range(20))
+    assert "wire" in repr(data.schema)
+    assert "person" not in repr(data.schema)

@@ -57,6 +57,22 @@ def test_multiclass_gives_each_class_its_probability(tables):
     assert figure(model, "accuracy") > 0.7
 
 
+def test_a_multiclass_model_replaces_its_own_files_and_no_table_of_the_users(tables, tmp_path):
+    task = task_of(tables, task="multiclass", examples={"label": "plan"}, train={"epochs": 1})
+    for _ in range(2):
+        model = lf.train(task, tmp_path / "model")
+    pl.DataFrame({"customer": [1], "name": "x", "score_a": 1, "score_b": 2}).write_parquet(
+        tmp_path / "mine.parquet"
+    )
+    with pytest.raises(lf.InputError, match="would be lost"):
+        model.score(task, out=tmp_path / "mine.parquet")
+
+
+def test_a_skewed_value_far_from_zero_is_not_taken_for_an_amount(tables):
+    far = tables | {"examples": tables["examples"].with_columns(pl.col("spend") + 1e6)}
+    assert inputs_of(task_of(far, task="regression", examples={"label": "spend"})).target.family == "squared"
+
+
 def test_multilabel_recommends_the_likeliest_and_skips_null_labels(tables, tmp_path):
     model, task, test = trained(tables, "multilabel", label=["big", "small", "bought"])
     known = {name: test.drop_nulls(name) for name in ("big", "small", "bought")}
@@ -156,6 +172,14 @@ def test_an_auxiliary_label_that_matures_in_the_test_period_is_not_learnt(tables
         [1, 0, 1],
         [0, 0, 1],
     ]
+
+
+def test_valid_rows_of_the_training_dates_do_not_let_an_auxiliary_label_through(tables):
+    split = pl.when(IS_TEST).then(pl.lit("test")).when(pl.col("customer") < 40).then(pl.lit("valid"))
+    examples = tables["examples"].with_columns(split=split.otherwise(pl.lit("train")))
+    examples = examples.filter((pl.col("customer") > 300) == IS_TEST)
+    task = task_of(tables | {"examples": examples}, examples={"split": "split", "auxiliary": {"small": "2y"}})
+    assert "The head for small learns nothing" in str(lf.check(task))
 
 
 def test_outcome_columns_are_never_inputs(tables):

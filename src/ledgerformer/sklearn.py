@@ -21,8 +21,23 @@ from ledgerformer.spec import Examples, Task
 def _on(task: TaskLike, examples: Any, **roles: str | None) -> Task:
     """The task with these examples, and without the roles that belong to its own."""
     task = as_task(task)
-    unset = dict.fromkeys(["label", "duration", "treatment", "split", "weight", "labels_as_of"])
-    keys: dict[str, Any] = dict(task.decisions) | unset | roles | {"auxiliary": {}, "path": examples}
+    unset = dict.fromkeys(
+        [
+            "label",
+            "duration",
+            "treatment",
+            "split",
+            "weight",
+            "labels_as_of",
+            "champion",
+            "approved",
+            "exposure",
+            "thin_file",
+        ]
+    )
+    keys: dict[str, Any] = (
+        dict(task.decisions) | unset | roles | {"auxiliary": {}, "segments": [], "path": examples}
+    )
     return task.model_copy(update={"task": "binary", "examples": Examples(**keys)})
 
 

@@ -10,6 +10,7 @@ from ledgerformer.data.decisions import TRAIN
 from ledgerformer.data.draft import draft
 from ledgerformer.errors import InputError
 from ledgerformer.evaluate.audit import audit
+from ledgerformer.evaluate.book import Book
 from ledgerformer.files import staged
 from ledgerformer.model.inputs import Inputs
 from ledgerformer.progress import Progress, silent
@@ -32,4 +33,6 @@ def init(
 def check(task: TaskLike, *, progress: Progress = silent) -> Findings:
     """Read the tables as `train` would, and say what was inferred and what looks wrong."""
     tables = Tables(as_task(task))
-    return Findings(audit(tables, Inputs.learn(tables, tables.outcomes.rows(TRAIN), progress)))
+    inputs = Inputs.learn(tables, tables.outcomes.rows(TRAIN), progress)
+    Book.read(tables, inputs.data, inputs.rows)
+    return Findings(audit(tables, inputs))

@@ -1,6 +1,7 @@
 """Tasks as callers give them, and outputs in the form of their inputs."""
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +14,11 @@ from ledgerformer.spec import Table, Task
 
 TaskLike = Task | str | os.PathLike[str]
 Frame = Any  # pandas if the examples are, and otherwise Polars
+IMPORTANCE = ["stream", "field", "importance", "low", "high"]
+_OUTPUT = re.compile(
+    r"score(_.*)?|(top|within|reason)_\d.*|if_control|if_treated|embedding|label_seen|part|fold|"
+    r"reasons|reference|contributions|explains"
+)
 
 
 def as_task(task: TaskLike) -> Task:
@@ -46,14 +52,25 @@ def require_table_path(path: Path, task: Task) -> None:
             raise InputError(
                 f"{path}: the task reads {source}, and this file would change it. Choose another path."
             )
-    if path.exists() and (columns := _columns(path)) and not _is_output(columns):
+    if path.exists() and (columns := _columns(path)) and not _is_output(columns, task):
         raise InputError(f"{path} holds another table, which would be lost. Choose another path.")
 
 
-def _is_output(columns: list[str]) -> bool:
-    several = sum(name.startswith("score_") for name in columns)
-    others = [name for name in columns if not name.startswith(("score_", "top_"))]
-    return bool({"score", "embedding"} & set(columns)) or (several > 1 and len(others) <= 3)
+def require_page_path(path: Path) -> None:
+    if path.suffix.lower() != ".html" or path.is_dir():
+        raise InputError(f"{path}: expected the name of a file that ends in .html.")
+    if path.exists() and b'content="ledgerformer applicant"' not in path.read_bytes()[:1_000]:
+        raise InputError(f"{path} holds another page, which would be lost. Choose another path.")
+
+
+def _is_output(columns: list[str], task: Task) -> bool:
+    """Whether it has output columns, and beside them only what says which example a row is."""
+    roles = (getattr(task.examples, role, None) for role in ("id", "key", "time"))
+    index = {
+        fold(name) for name in (*roles, *(table.key for table in task.tables), "as_of", "cut_off") if name
+    }
+    others = [name for name in columns if not _OUTPUT.fullmatch(name)]
+    return columns == IMPORTANCE or (1 < len(others) < len(columns) and index.issuperset(others))
 
 
 def _columns(path: Path) -> list[str]:

@@ -3,9 +3,11 @@
 import hashlib
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import polars as pl
+from pydantic import TypeAdapter
 
 from ledgerformer.api.base import Base, BaseLike, as_base
 from ledgerformer.api.model import Model
@@ -16,12 +18,17 @@ from ledgerformer.data.dataset import Tables
 from ledgerformer.data.decisions import PARTS, TEST, TRAIN, VALID
 from ledgerformer.errors import InputError
 from ledgerformer.evaluate.audit import audit
+from ledgerformer.evaluate.book import Book
 from ledgerformer.evaluate.comparison import comparison
+from ledgerformer.evaluate.drift import Baseline
+from ledgerformer.evaluate.verdict import summary_of
+from ledgerformer.explain.reference import Reference
 from ledgerformer.model.fitting import Fitted, fit_predictor
 from ledgerformer.model.folder import MODEL
 from ledgerformer.model.inputs import Inputs
 from ledgerformer.model.journal import Journal, beside
 from ledgerformer.model.stack import NETWORK
+from ledgerformer.model.targets import logit
 from ledgerformer.progress import Progress, silent
 from ledgerformer.spec import Task
 
@@ -65,7 +72,9 @@ def train_against(
         }
     journal = Journal(out, run_of(record))
     inputs = Inputs.learn(tables, outcomes.rows(TRAIN), progress, backbone)
-    findings = audit(tables, inputs)
+    findings, book = audit(tables, inputs), Book.read(tables, inputs.data, inputs.rows)
+    if (champion := task.decisions.champion) and champion.model:
+        references = references | {"champion": _champion_scores(champion.model, tables, findings["warnings"])}
     if base and base.backbone.latest > outcomes.matures[inputs.rows].max():
         findings["warnings"].append(
             f"The base saw events up to {base.record['until']}, after the last training label matured. "
@@ -74,7 +83,8 @@ def train_against(
     fitted = fit_predictor(
         tables, inputs, backbone, (outcomes.rows(VALID), outcomes.rows(TEST)), journal, progress
     )
-    report = comparison(tables, inputs.data, fitted, references) | findings
+    report = comparison(tables, inputs, book, fitted, references) | findings
+    report["summary"] = summary_of(report)
     if task.train.refit:
         del inputs
         matured, none = np.flatnonzero(outcomes.labelled), np.zeros(0, np.int64)
@@ -88,6 +98,7 @@ def train_against(
         )
         report["refit_rows"] = len(matured)
     record |= {"report": report, "logs": dict(sorted(journal.logs.items()))}
+    record |= _summaries(tables, inputs, fitted)
     columns = _out_of_fold(tables, fitted)
     model = Model(fitted.predictor, record, per_example(task, tables.index, **columns))
     if out:
@@ -96,6 +107,38 @@ def train_against(
         write_table(tables.index.with_columns(**columns), out_of_fold_path(out), MARK)
         journal.clear()
     return model
+
+
+def _champion_scores(folder: Path, tables: Tables, warnings: list[str]) -> Array:
+    champion, test = Model.load(folder).predictor, tables.outcomes.rows(TEST)
+    if champion.target.task not in ("binary", "survival"):
+        raise InputError(
+            f"examples.champion: {folder} is a {champion.target.task} model, and gives no one risk."
+        )
+    if champion.taught.among(tables)[test].any():
+        warnings.append("The champion may have learnt from the test rows, so its figures may be optimistic.")
+    data = Tables(tables.task, champion.schema).encode(champion.schema)
+    return champion.values(data, champion.shipped, tables.task.train.device)[:, 0]
+
+
+def _summaries(tables: Tables, inputs: Inputs, fitted: Fitted) -> dict[str, Any]:
+    """What `explain` and `monitor` compare with: the training period's applicants, labelled or not."""
+    task, data, predictor, outcomes = tables.task, inputs.data, fitted.predictor, tables.outcomes
+    applicants, policy = ~outcomes.labelled & (outcomes.part == TRAIN), task.policy
+    applicants[inputs.rows] = True
+    with np.errstate(invalid="ignore"):
+        scores = predictor.target.headline(fitted.scores(np.arange(len(data)))[predictor.shipped])
+    rows = np.flatnonzero(applicants & np.isfinite(scores))
+    rows = rows[np.lexsort((scores[rows].round(6), data.as_of[rows], data.customers[rows]))]
+    risk = logit(scores[rows].clip(1e-9, 1 - 1e-9)) if task.task in ("binary", "survival") else scores[rows]
+    reference = Reference.of(
+        data, rows, risk, policy.approval_rate if policy.reference == "cut_off" else None
+    )
+    baseline = Baseline.of(
+        data.moved(rows, data.as_of[rows], None, None), scores[rows], inputs.aggregates.windows
+    )
+    found = {"reference": reference, "baseline": baseline}
+    return {name: TypeAdapter(type(own)).dump_python(own, mode="json") for name, own in found.items()}
 
 
 def out_of_fold_path(folder: Path) -> Path:

@@ -18,6 +18,9 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 
+ALERT = 3  # an exit status of its own, as a crash has 1 and bad input 2
+
+ModelFolder = Annotated[Path, typer.Argument(metavar="MODEL", help="A model folder.")]
 TaskFile = Annotated[Path, typer.Argument(metavar="TASK", help="The task file.")]
 Settings = Annotated[
     list[str] | None,
@@ -88,7 +91,7 @@ def train(
 
 @app.command()
 def score(
-    model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model folder.")],
+    model: ModelFolder,
     task: TaskFile,
     out: Annotated[Path, typer.Option(help="The Parquet or CSV file to write.")],
     arm: Annotated[
@@ -102,6 +105,57 @@ def score(
 
     scores = Model.load(model).score(Task.load(task, settings or ()), arm=arm, out=out)  # type: ignore[arg-type]
     typer.echo(f"Scored {len(scores):,} examples: {out}")
+
+
+@app.command()
+def explain(
+    model: ModelFolder,
+    task: TaskFile,
+    out: Annotated[
+        Path, typer.Option(help="The Parquet or CSV file to write or, with --row, the HTML page.")
+    ],
+    catalogue: Annotated[str, typer.Option(help="en, ko, or a YAML file of your codes and wording.")] = "en",
+    row: Annotated[
+        int | None, typer.Option(help="Write the page of this one example, counted from 0.")
+    ] = None,
+    importance: Annotated[
+        bool, typer.Option("--importance", help="Write permutation importances instead.")
+    ] = False,
+    settings: Settings = None,
+) -> None:
+    """Write each example's principal reasons, worst first."""
+    from ledgerformer.api.model import Model
+    from ledgerformer.cli.display import progress
+    from ledgerformer.spec import Task
+
+    if importance and row is not None:
+        raise InputError("--importance is about all examples, and --row about one. Pass either.")
+    loaded, given = Model.load(model), Task.load(task, settings or ())
+    if importance:
+        loaded.importance(given, out=out)
+    elif row is not None:
+        typer.echo(f"{loaded.page(given, row, catalogue=catalogue, out=out)}\n")
+    else:
+        with progress() as show:
+            loaded.explain(given, catalogue=catalogue, out=out, progress=show)
+    typer.echo(f"Written to {out}")
+
+
+@app.command()
+def monitor(
+    model: ModelFolder,
+    task: TaskFile,
+    out: Annotated[Path, typer.Option(help="The folder to write.")],
+    every: Annotated[str, typer.Option(help="day, week, month, quarter or year.")] = "month",
+    settings: Settings = None,
+) -> None:
+    """Show drift and matured performance by period. Exits with 3 if there is an alert."""
+    from ledgerformer.api.model import Model
+    from ledgerformer.spec import Task
+
+    found = Model.load(model).monitor(Task.load(task, settings or ()), every=every, out=out)
+    typer.echo(f"{found}\n\nReport: {out / 'monitor.html'}")
+    raise typer.Exit(ALERT if found["alerts"] else 0)
 
 
 @app.command()

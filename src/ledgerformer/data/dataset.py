@@ -1,8 +1,10 @@
 """A task's tables, read and tokenised: by a schema learnt from them, or by a model's."""
 
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -10,6 +12,7 @@ import polars as pl
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.decisions import Outcomes, feature_columns, require
 from ledgerformer.data.events import ROLES, Layout, Reader
+from ledgerformer.data.fields import owned_by
 from ledgerformer.data.keys import Keys
 from ledgerformer.data.labels import column_of, refuse
 from ledgerformer.data.months import source_of
@@ -17,7 +20,7 @@ from ledgerformer.data.source import Source, fold
 from ledgerformer.data.store import Store, TiedVersions
 from ledgerformer.data.times import NEVER, Clock
 from ledgerformer.data.tokeniser import Block, Tokeniser
-from ledgerformer.data.views import Plan, Runs
+from ledgerformer.data.views import Plan, Runs, View
 from ledgerformer.errors import InputError, suggest
 from ledgerformer.spec import Stream, Task
 from ledgerformer.spec.task import INCOMING
@@ -80,6 +83,7 @@ class Dataset:
     as_of: Array
     static: dict[str, Block]
     plans: dict[str, Plan]
+    walker: Callable[[str, Array, bool], Any] | None = None  # stands in for walks, where stores hold no graph
 
     def __len__(self) -> int:
         return len(self.as_of)
@@ -87,6 +91,12 @@ class Dataset:
     @cached_property
     def runs(self) -> dict[str, Runs]:
         return {name: Runs.of([plan]) for name, plan in self.plans.items()}
+
+    def view(self, stream: str) -> View:
+        """What every example sees of a stream, in the examples' own order."""
+        order, fresh = self.runs[stream].arrange(np.arange(len(self)))
+        view, back = self.plans[stream].view(order, fresh), np.argsort(order)
+        return view._replace(run=view.run[back], end=view.end[back])
 
     def moved(self, rows: Array, as_of: Array, since: Array | None, cap: int | None) -> "Dataset":
         """These examples at other cut-offs. Their features and profile stay as they were."""
@@ -112,6 +122,7 @@ class Tables:
 
     def __init__(self, task: Task, trained: Schema | None = None) -> None:
         self.task, self.trained = task, trained
+        self.classes: list[str] | None = None  # a model's, which then are the only ones
         self.source = source = Source(task.decisions, "examples")
         roles = [role for role in ("id", "key", "time") if getattr(task.decisions, role)]
         columns = {role: source.column(getattr(task.decisions, role), role) for role in roles}
@@ -148,7 +159,20 @@ class Tables:
 
     @cached_property
     def unchecked_outcomes(self) -> Outcomes:
-        return Outcomes.read(self.source, self.task, self.as_of, self.customers.codes, self.clock.zone)
+        return Outcomes.read(
+            self.source, self.task, self.as_of, self.customers.codes, self.clock.zone, self.classes
+        )
+
+    def matured(self, task: str, names: list[str]) -> Array:
+        """The rows that have a label to judge a model of this task and these outputs by."""
+        labels = self.task.decisions.labels
+        if not any(fold(name) in self.source.names for name in labels):
+            return np.zeros(0, np.int64)
+        if task != self.task.task or (task == "multilabel" and [*map(fold, labels)] != [*map(fold, names)]):
+            raise InputError(f"The model is for a {task} task with other labels. Make the task's the same.")
+        if task == "multiclass":
+            self.classes = names
+        return np.flatnonzero(self.unchecked_outcomes.labelled)
 
     def learn(self, rows: Array) -> Schema:
         """Learn kinds, vocabularies and quantiles from what these examples see, and from nothing else."""
@@ -159,7 +183,10 @@ class Tables:
             inputs = self.inputs(reader.source, list(reader.source.names))
             key = None if keys is self.customers else keys.column
             customer = self.customers.column if key and self.customers.column in reader.source.names else None
-            layout = reader.learn(inputs, self._horizon(keys, rows), spec.zone or self.clock.zone, customer)
+            whose = self.customers.codes[np.argsort(keys.codes)] if spec.attached else None
+            layout = reader.learn(
+                inputs, self._horizon(keys, rows), spec.zone or self.clock.zone, customer, whose
+            )
             roles = sorted([*reader.roles, *(role for role in WHOLE if getattr(spec, role))])
             streams[name] = StreamSchema(layout, key, roles, spec.lookback, spec.max_events)
             if reader.other:
@@ -264,7 +291,8 @@ class Tables:
 
     def _learn_static(self, source: Source, table: pl.DataFrame, rows: Array, zone: str) -> Tokeniser:
         table = table[rows] if table.width else table
-        return Tokeniser.learn(source, table, self.customers.codes[rows], self.as_of[rows], zone)
+        codes = self.customers.codes[rows]
+        return Tokeniser.learn(source, table, owned_by(codes, codes), self.as_of[rows], zone)
 
     def _require_named_columns(self) -> None:
         """A misspelt name would let a column through that the user meant to keep out."""

@@ -99,10 +99,18 @@ class Outcomes:
         return np.asarray(np.maximum(self.matures[rows], as_of[rows] + 1) > first[customers[rows]])
 
     @classmethod
-    def read(cls, source: Source, task: Task, as_of: Array, customers: Array, zone: str) -> "Outcomes":
+    def read(
+        cls,
+        source: Source,
+        task: Task,
+        as_of: Array,
+        customers: Array,
+        zone: str,
+        classes: list[str] | None = None,
+    ) -> "Outcomes":
         if not len(as_of):
             raise InputError(f"{source.title}: there are no examples. Add one row per decision.")
-        examples, labels = task.decisions, Labels.read(source, task)
+        examples, labels = task.decisions, Labels.read(source, task, classes)
         label, matures = labels.values, after(as_of, examples.horizon, zone)
         drawn = Clock(zone).moment(examples.labels_as_of) if examples.labels_as_of else NEVER
         if task.task == "survival":
@@ -131,11 +139,12 @@ class Outcomes:
         fitted, judged = self.rows(TRAIN), np.concatenate([self.rows(VALID), self.rows(TEST)])
         if not (len(fitted) and len(judged)):
             return np.zeros(len(closes), bool)
-        everything, start = np.arange(len(closes)), as_of[judged].min()
+        everything = np.arange(len(closes))
         late = replace(self, matures=closes).reach_into(everything, judged, as_of, customers)
         late &= (closes > self.matures) | (self.part != TRAIN)  # no stricter than the split is with the label
-        if start > as_of[fitted].max():
-            late |= closes > max(start, self.matures[fitted].max())
+        for rows in (self.rows(VALID), self.rows(TEST)):
+            if len(rows) and (start := as_of[rows].min()) > as_of[fitted].max():
+                late |= closes > max(start, self.matures[fitted].max())
         return np.asarray(late & np.isin(self.part, (TRAIN, UNUSED)))
 
     def require_classes(self, source: Source, examples: Examples, customers: Array) -> None:
@@ -176,7 +185,9 @@ class Outcomes:
         else:
             columns = examples.labels
         if self.task not in ("regression", "uplift"):
-            sides = ("no event", "an event") if self.task == "survival" else ("label 0", "label 1")
+            sides = (
+                ("no event", "an event by the horizon") if self.task == "survival" else ("label 0", "label 1")
+            )
             pairs = zip(columns, label.T, strict=False)
             return [(name, {side: own == at for at, side in enumerate(sides)}) for name, own in pairs]
         value = np.fmax.reduce(label, 1)

@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 
 from ledgerformer.data.arrays import Array, mixed
+from ledgerformer.data.fields import owned_by
 from ledgerformer.data.keys import Join, Keys
 from ledgerformer.data.months import BACK, Unfolded
 from ledgerformer.data.nodes import Nodes
@@ -58,10 +59,18 @@ class Reader:
         """Which of the examples' keys have rows, once they are read."""
         return self.join.found | self.other.found if self.other else self.join.found
 
-    def learn(self, inputs: list[str], horizon: Array, zone: str, customer: str | None = None) -> Layout:
+    def learn(
+        self,
+        inputs: list[str],
+        horizon: Array,
+        zone: str,
+        customer: str | None = None,
+        whose: Array | None = None,
+    ) -> Layout:
         """Learn from the rows that training examples see: those known before `horizon[key]`.
 
-        `customer` is the column that tells customers apart, in a stream of another key.
+        `customer` is the column that tells customers apart, in a stream of another key; or `whose` has each
+        key's customer.
         """
         head = next(self.source.batches([self.key, *self.roles.values()]))
         clocks = {
@@ -95,7 +104,14 @@ class Reader:
         times = self._times(sample, clocks, codes)
         seen = _known(times) < horizon[codes]
         rows = sample.select(pl.selectors.by_name(*inputs)).filter(seen) if inputs else pl.DataFrame()
-        owners = sample[customer].hash().to_numpy() if customer else codes
+        one = other = (
+            whose[codes] if whose is not None else sample[customer].hash().to_numpy() if customer else codes
+        )
+        if self.other:
+            ends = [as_names(sample[join.column]) for join in (self.join, self.other)]
+            sender, other = (own.fill_null(theirs).hash().to_numpy() for own, theirs in (ends, ends[::-1]))
+            one = one if customer else sender
+        owners = owned_by(one, other)
         tokeniser = Tokeniser.learn(self.source, rows, owners[seen], times["time"][seen], zone)
         return Layout(tokeniser, clocks, float(self.found[trained].mean()) if trained.any() else 0.0)
 

@@ -31,10 +31,16 @@ TEXT_CHARACTERS = 200
 LARGEST = 1e30  # numbers are clipped here, so that their sums stay finite
 
 
+def owned_by(one: Array, other: Array) -> Array:
+    """Each row's owners in one word. A transfer has two, and a value must be common at both ends."""
+    return np.asarray(one.astype(np.uint32).astype(np.uint64) << np.uint64(32) | other.astype(np.uint32))
+
+
 def _common(values: pl.Series, owners: Array) -> pl.DataFrame:
     """The values that enough customers share, most widely shared first."""
     table = pl.DataFrame({"value": values, "owner": owners}).drop_nulls()
-    counts = table.group_by("value").agg(customers=pl.col("owner").n_unique())
+    ends = (pl.col("owner") // 2**32).n_unique(), (pl.col("owner") % 2**32).n_unique()
+    counts = table.group_by("value").agg(customers=pl.min_horizontal(ends))
     return counts.filter(pl.col("customers") >= MIN_CUSTOMERS).sort(
         "customers", "value", descending=[True, False]
     )

@@ -27,14 +27,14 @@ class Labels:
     values: Array  # [examples, columns]
 
     @classmethod
-    def read(cls, source: Source, task: Task) -> "Labels":
+    def read(cls, source: Source, task: Task, classes: list[str] | None) -> "Labels":
         examples = task.decisions
         if not examples.label:
             raise InputError(f"{source.title}: training needs a label. Name its column in examples.label.")
         columns = [source.column(name, "label") for name in examples.labels]
         table, names = source.read(columns), [source.names[column] for column in columns]
         if task.task == "multiclass":
-            return _classes(source, table.to_series())
+            return _classes(source, table.to_series(), classes)
         if task.task == "regression":
             return cls(names, _finite(source, table.to_series())[:, None])
         if task.task == "uplift":
@@ -77,9 +77,13 @@ def _finite(source: Source, values: pl.Series) -> Array:
     return numbers
 
 
-def _classes(source: Source, values: pl.Series) -> Labels:
+def _classes(source: Source, values: pl.Series, known: list[str] | None) -> Labels:
     table = pl.DataFrame({"class": as_categories(values), "spelling": as_names(values)})
     spellings = dict(table.drop_nulls().group_by("class").agg(pl.col("spelling").min()).iter_rows())
+    if known:
+        spellings = {name.lower(): name for name in known}
+        new = (~table["class"].is_in(list(spellings))).fill_null(False).to_numpy()
+        refuse(source, values, new, "The model has no such class. Leave the label empty, or train anew.")
     if not 2 <= len(spellings) <= MAX_CLASSES:
         raise source.problem(
             values.name,

@@ -27,6 +27,9 @@ class Unfolded(Source):
             for field, patterns in stream.history.items()
         }
         used = {column for columns in groups.values() for column in columns}
+        for role in ("key", "time", "account", "snapshot", "known_at"):
+            if (column := fold(getattr(stream, role) or "")) in used:
+                raise self.problem(column, f"{place}.history takes in the {role}. Narrow its pattern.")
         months = {}
         for field, columns in groups.items():
             if fold(field) in self.names.keys() - used:
@@ -59,7 +62,13 @@ class Unfolded(Source):
 
     def _split(self, column: str, stream: Stream) -> pl.Expr:
         text, split = _named(column), stream.history_split
-        if self.frame.collect_schema()[column] != pl.String:
+        with self._reading():
+            typed = (
+                self.frame.collect_schema()[column] != pl.String
+                and self.frame.select(text.count()).collect().item()
+            )
+        text = text.cast(pl.String).fill_null("")
+        if typed:
             raise self.problem(column, "a status string must be text, as a number loses its leading zeros.")
         if not split.isdecimal():
             return text.str.split(split)

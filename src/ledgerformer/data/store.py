@@ -14,6 +14,7 @@ from ledgerformer.data.times import DAY, NEVER, SECOND, after
 from ledgerformer.data.tokeniser import Block
 
 CHUNK_ROWS = 1_000_000
+JUST_AFTER = 3  # days after a cut-off in which a row may have been fetched for it
 
 
 class TiedVersions(Exception):
@@ -152,8 +153,17 @@ def _reach(lookback: str | None) -> int:
 
 def _seen_whole(table: pl.DataFrame, cut_offs: Array, lookback: str | None, zone: str) -> pl.DataFrame:
     """Each row's last version counts, and a row from after the cut-off counts as from just before it."""
+    # Unless that is a new pull, or a restatement, from days after both the decision and the first one.
+    table = table.with_columns(cut_off=cut_offs[table["key"].to_numpy()])
+    for role, within in (("snapshot", ["key"]), ("id", ["key", "id"])):
+        if role in table.columns:
+            arrival = pl.col(
+                role if role == "snapshot" else "known_at" if "known_at" in table.columns else "time"
+            )
+            timely = arrival <= pl.max_horizontal("cut_off", arrival.min().over(within)) + JUST_AFTER * DAY
+            table = table.filter(timely | (pl.col(within[-1]) == 0) & (role == "id"))
     table = _with_spans(table, None, zone)
-    time = np.minimum(table["time"].to_numpy(), cut_offs[table["key"].to_numpy()] - 1)
+    time = np.minimum(table["time"].to_numpy(), table["cut_off"].to_numpy() - 1)
     expiry = after(time, lookback, zone) if lookback else NEVER
     return table.with_columns(time=time, known=time, until=np.where(table["until"] < NEVER, time, expiry))
 

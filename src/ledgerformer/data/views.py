@@ -80,7 +80,7 @@ class Runs:
 
     @classmethod
     def of(cls, plans: Sequence[Plan]) -> "Runs":
-        order = np.lexsort((plans[0].as_of, plans[0].keys))
+        order = np.lexsort((plans[0].as_of, *(plan.keys for plan in reversed(plans))))
         fresh = np.any([np.diff(plan.anchor[order], prepend=-1) != 0 for plan in plans], axis=0)
         # A row that one stream delivers late may belong before a row that another has already shown.
         overtaken = np.max([plan.newest for plan in plans], 0) >= np.min(

@@ -6,19 +6,20 @@ import numpy as np
 import polars as pl
 
 from ledgerformer.data.dataset import Tables
-from ledgerformer.data.decisions import PARTS, TEST, TRAIN, VALID, Outcomes
+from ledgerformer.data.decisions import PARTS, TEST, TRAIN, UNUSED, VALID, Outcomes
 from ledgerformer.data.events import Layout
 from ledgerformer.data.fields import Number
 from ledgerformer.data.source import Source, fold
+from ledgerformer.data.store import JUST_AFTER
 from ledgerformer.data.times import DAY, day_of
 from ledgerformer.data.views import Plan
 from ledgerformer.evaluate.leaks import suspects
-from ledgerformer.evaluate.randomness import randomness
+from ledgerformer.evaluate.overlap import randomness
 from ledgerformer.model.inputs import Inputs
 from ledgerformer.spec.task import INCOMING
 
 FEW_MATCHES = 0.03
-JUST_AFTER, SAMPLE_ROWS = 3, 200_000  # days
+SAMPLE_ROWS = 200_000
 
 
 def audit(tables: Tables, inputs: Inputs) -> dict[str, Any]:
@@ -52,9 +53,15 @@ def audit(tables: Tables, inputs: Inputs) -> dict[str, Any]:
             )
         elif not seen.any():
             notes.append(f"No example sees an event of {name}: none is dated before its cut-off.")
+    learnt = outcomes.auxiliary[np.isin(outcomes.part, (TRAIN, UNUSED))]
+    for name, own in zip(tables.task.decisions.auxiliary, learnt.T, strict=True):
+        if np.isnan(own).all():
+            notes.append(
+                f"The head for {name} learns nothing: none of its labels matures before the test period."
+            )
     contrasts = outcomes.contrasts(inputs.rows)
     leaks = suspects(inputs.aggregates.features, inputs.matrix, inputs.rows, contrasts)
-    treatment = randomness(inputs, outcomes) if outcomes.task == "uplift" else None
+    treatment = randomness(inputs, outcomes.label) if outcomes.task == "uplift" else None
     if treatment and not treatment["looks_random"]:
         notes.append(
             "The treatment does not look random: the inputs tell who got it "

@@ -1,55 +1,74 @@
 """The arms side by side, on rows that shaped none of them."""
 
+from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from ledgerformer.data.arrays import Array
-from ledgerformer.data.dataset import Dataset, Tables
+from ledgerformer.data.dataset import Tables
 from ledgerformer.data.decisions import TEST, VALID
-from ledgerformer.evaluate.ablation import ablation
-from ledgerformer.evaluate.metrics import Ranking, compare
+from ledgerformer.evaluate.ablation import ablation, sample_of
+from ledgerformer.evaluate.book import Book
+from ledgerformer.evaluate.metrics import Measure, Ranking, compare, defined
+from ledgerformer.evaluate.policy import Lending
 from ledgerformer.evaluate.tasks import JUDGES
-from ledgerformer.evaluate.tasks.judge import LOWER_IS_BETTER, Judge
+from ledgerformer.evaluate.tasks.binary import Chances
+from ledgerformer.evaluate.tasks.judge import Judge
+from ledgerformer.evaluate.validation import Validation
+from ledgerformer.evaluate.verdict import choice_of, verdict_of
 from ledgerformer.model.fitting import Fitted
+from ledgerformer.model.inputs import Inputs
+from ledgerformer.model.targets import Target
 
-ABLATION_ROWS = 10_000
+
+def judges_of(tables: Tables, target: Target) -> Callable[[Array], Judge]:
+    outcomes, task = tables.unchecked_outcomes, tables.task
+    return lambda rows: JUDGES[target.task](target, task.policy, outcomes.label[rows], outcomes.weight[rows])
 
 
-def comparison(tables: Tables, data: Dataset, fitted: Fitted, references: dict[str, Array]) -> dict[str, Any]:
-    task, outcomes, predictor = tables.task, tables.outcomes, fitted.predictor
+def comparison(
+    tables: Tables, inputs: Inputs, book: Book, fitted: Fitted, references: dict[str, Array]
+) -> dict[str, Any]:
+    task, outcomes, predictor, data = tables.task, tables.outcomes, fitted.predictor, inputs.data
     test, judged, design = outcomes.rows(TEST), fitted.judged, predictor.networks.design
-    rows = test if len(test) else judged
-
-    def judge_of(rows: Array) -> Judge:
-        return JUDGES[task.task](predictor.target, task.policy, outcomes.label[rows], outcomes.weight[rows])
-
-    judge, customers, seed = judge_of(rows), data.customers[rows], task.train.seed
-    scores = fitted.scores(rows) | {name: score[rows, None] for name, score in references.items()}
-    figures = compare(
-        {arm: judge.measure(own) for arm, own in scores.items()}, judge.weight, customers, "trees", seed
-    )
-    lead, challenger = (
-        next(iter(judge.titles)),
-        "hybrid" if predictor.shipped == "trees" else predictor.shipped,
-    )
-    validated = {
-        arm: judge_of(judged).measure(own)(outcomes.weight[judged])
-        for arm, own in fitted.scores(judged).items()
+    rows, judge_of = test if len(test) else judged, judges_of(tables, predictor.target)
+    judge, customers, seed, shipped = judge_of(rows), data.customers[rows], task.train.seed, predictor.shipped
+    if book.champion is not None:  # only its order is known, so it stands as ranks
+        references = references | {
+            "champion": (np.unique(book.champion, return_inverse=True)[1] + 0.5) / len(data)
+        }
+    everywhere = fitted.scores(np.arange(len(data))) | {
+        name: own[:, None] for name, own in references.items()
     }
+    scores = {arm: own[rows] for arm, own in everywhere.items()}
+    measures = {arm: judge.measure(own) for arm, own in scores.items()}
+    ranks_only = ["champion"] * (book.champion is not None)
+    measures |= {arm: _without_brier(measures[arm]) for arm in ranks_only}
+    figures, lead = compare(measures, judge.weight, customers, "trees", seed), next(iter(judge.titles))
+    challenger = "hybrid" if shipped == "trees" else shipped
+    with np.errstate(invalid="ignore", divide="ignore"):
+        validated = {
+            arm: judge_of(judged).measure(own)(outcomes.weight[judged])
+            for arm, own in fitted.scores(judged).items()
+        }
+    checks = Validation(inputs, outcomes, book, judge_of, everywhere, shipped, rows, seed)
+    where = f"on the {'test' if len(test) else 'validation'} rows"
     report = {
-        "verdict": _verdict(challenger, figures["lift"][challenger][lead], judge, bool(len(test))),
+        "verdict": verdict_of(challenger, "trees", figures["lift"][challenger][lead], judge, where),
         "task": task.task,
         "simulated": task.simulated,
-        "shipped": predictor.shipped,
-        "choice": _choice(fitted, task.model.fusion),
+        "shipped": shipped,
+        "choice": choice_of(fitted, task.model.fusion),
         "network": {"encoder": design.backbone.encoder, "adapt": design.adapt, "fusion": task.model.fusion},
         "surprise": predictor.surprise and predictor.surprise.stream,
         "evaluated_on": "test" if len(test) else "validation",
+        "horizon": task.decisions.horizon,
         "rows": len(rows),
         "customers": len(np.unique(customers)),
-        "base_rate": outcomes.mean(rows),
+        "base_rate": judge.observed(outcomes.mean(rows)),
+        "mean_score": float(np.average(checks.score[rows], weights=judge.weight)),
         "metrics": judge.titles,
         **figures,
         "validation": {
@@ -63,8 +82,33 @@ def comparison(tables: Tables, data: Dataset, fitted: Fitted, references: dict[s
             "gain_in_standard_errors": fitted.gain,
             "blends": {arm: asdict(blend) for arm, blend in predictor.blends.items()},
         },
-        **judge.details(scores, predictor.shipped, predictor.blends[predictor.shipped]),
+        **judge.details(scores, shipped, predictor.blends[shipped]),
+        "vintages": checks.vintages(),
+        "thin_files": book.thin_files,
+        "segments": checks.segments(["trees", challenger, *["champion"] * ("champion" in scores)]),
+        "fairness": checks.fairness(task.policy.approval_rate if isinstance(judge, Chances) else None),
+        "unseen": checks.unseen(),
     }
+    if "champion" in scores:
+        pair = {arm: measures[arm] for arm in ("champion", shipped)}
+        lift = compare(pair, judge.weight, customers, "champion", seed)["lift"][shipped]
+        unscored = 0 if book.champion is None else int(np.isinf(book.champion[rows]).sum())
+        report["champion"] = {
+            "lift": lift,
+            "verdict": verdict_of(shipped, "champion", lift[lead], judge, where),
+            "unscored": unscored,
+        }
+    if isinstance(judge, Chances):
+        exposure = None if book.exposure is None else book.exposure[rows]
+        lending = Lending(
+            judge.label[:, 0],
+            judge.standing,
+            exposure,
+            customers,
+            {arm: own[:, 0] for arm, own in scores.items()},
+        )
+        rivals = (shipped, "champion") if "champion" in scores else (challenger, "trees")
+        report["policy"] = lending.figures(task.policy.approval_rate, *rivals, seed)
     unseen = test if len(test) else outcomes.rows(VALID)  # what ships has learnt from all other rows
     if task.decisions.auxiliary and len(unseen):
         heads = zip(
@@ -75,39 +119,11 @@ def comparison(tables: Tables, data: Dataset, fitted: Fitted, references: dict[s
             name: defined(Ranking(label, own).metrics(weight)[0]) for name, label, own in heads
         }
     if len(data.schema.declared) > 1 and len(unseen):
-        some = unseen[tables.customers.lots(seed)[unseen] < ABLATION_ROWS / len(unseen)]
-        some = some if len(some) else unseen[:ABLATION_ROWS]
+        some = sample_of(unseen, tables.customers.lots(seed))
         sample = data.moved(some, data.as_of[some], None, None)
-        report["ablation"] = ablation(
-            predictor, sample, judge_of(some), predictor.shipped, seed, task.train.device
-        )
+        report["ablation"] = ablation(predictor, sample, judge_of(some), seed, task.train.device)
     return report
 
 
-def defined(value: float) -> float | None:
-    return float(value) if np.isfinite(value) else None
-
-
-def _verdict(arm: str, lift: dict[str, float | None], judge: Judge, tested: bool) -> str:
-    (lead, title), where = (
-        next(iter(judge.titles.items())),
-        f"on the {'test' if tested else 'validation'} rows",
-    )
-    value, low, high = lift.values()
-    if value is None or low is None or high is None:
-        return f"The arms cannot be compared: {title} is undefined {where}."
-    size = f"{value:+.4f} {title} (95% interval {low:+.4f} to {high:+.4f})"
-    if low <= 0 <= high:
-        return f"The lift is not distinguishable from zero: the {arm} is {size} from the trees {where}."
-    better = (low > 0) != (lead in LOWER_IS_BETTER)
-    return f"The {arm} {'beats' if better else 'is worse than'} the trees {where}: {size}."
-
-
-def _choice(fitted: Fitted, fusion: str) -> str:
-    if fusion == "late":
-        return "The hybrid ships, as model.fusion is late: it is the trees with the network's embedding."
-    if fusion != "stack":
-        return f"The network ships, as model.fusion is {fusion}."
-    if fitted.predictor.shipped == "trees":
-        return "The trees ship: on validation, the hybrid showed no gain over them."
-    return f"The hybrid ships: on validation, its loss is {fitted.gain:.1f} standard errors below the trees'."
+def _without_brier(measure: Measure) -> Measure:
+    return lambda weight: measure(weight) | {"brier": np.nan}

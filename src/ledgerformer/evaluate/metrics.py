@@ -63,7 +63,8 @@ def compare(
     A customer's rows move together, and every arm gets the same resamples.
     """
     own, customer = np.unique(customers, return_inverse=True)
-    rng, names = np.random.default_rng(seed), list(measures[baseline](weight))
+    with np.errstate(invalid="ignore", divide="ignore"):
+        rng, names = np.random.default_rng(seed), list(measures[baseline](weight))
 
     def measured(weight: Array) -> Array:
         with np.errstate(invalid="ignore", divide="ignore"):
@@ -83,8 +84,12 @@ def compare(
     }
 
 
+def defined(value: float) -> float | None:
+    """JSON has no NaN."""
+    return float(value) if np.isfinite(value) else None
+
+
 def _intervals(names: list[str], values: Array, draws: Array) -> dict[str, dict[str, float | None]]:
-    """None stands for a figure that is undefined, as JSON has no NaN."""
     found = {}
     for name, value, drawn in zip(names, values, draws.T, strict=True):
         ends = (

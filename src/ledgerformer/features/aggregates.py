@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, combinations
 
@@ -59,13 +59,15 @@ class Aggregates:
         """[rows, features] float32, on disk and column-major. NaN where an aggregate is undefined."""
         place = {feature.name: at for at, feature in enumerate(self.features)}
         out = on_disk((len(place), len(rows)), np.float32)
-        for positions, feature, values in self._columns(data, rows):
+        for positions, feature, values in self._columns(data, rows, place):
             if (at := place.get(feature.name)) is not None:
                 values = np.clip(values, -LARGEST, LARGEST)
                 out[at, positions] = np.where(values == values, values, np.nan)  # NaNs differ in their bits
         return out.T
 
-    def _columns(self, data: Dataset, rows: Array) -> Iterator[tuple[Array, Feature, Array]]:
+    def _columns(
+        self, data: Dataset, rows: Array, wanted: Container[str] | None = None
+    ) -> Iterator[tuple[Array, Feature, Array]]:
         """Every column, a chunk of examples at a time, with the chunk's positions in `rows`."""
         everywhere, ascending = np.arange(len(rows)), np.argsort(rows)
         for column in _static(data, rows):
@@ -74,32 +76,39 @@ class Aggregates:
             wall = wall_clock(data.as_of[rows], data.schema.request.clocks["time"].zone)
             for name, values in (("hour", wall % DAY // HOUR), ("weekday", weekday(wall))):
                 yield everywhere, Feature(f"examples.({name})", [], False), values.astype(np.float64)
-        for name, plan in data.plans.items():
+        for name in data.plans:
             for chunk in data.runs[name].chunks(rows, CHUNK_EVENTS, CHUNK_EXAMPLES):
                 positions = ascending[np.searchsorted(rows, chunk, sorter=ascending)]
-                view = plan.view(chunk, data.runs[name].arrange(chunk)[1])
-                history = History(
-                    data.schema.streams[name], plan, view, data.as_of[chunk], self.windows[name]
-                )
-                table = name.removesuffix(INCOMING)
-                for column in self._stream(data, name, chunk, view, history):
-                    fields = [f"{table}.{field}" for field in column.fields]
-                    yield positions, Feature(f"{name}.{column.name}", fields, column.rising), column.values
-                # What is asked for now, against what is usual in the stream.
-                asked = _numbers(data, chunk, "examples")
-                for request, values in asked.items() if len(asked) * len(history.summaries) <= 24 else ():
-                    for field, summary in history.summaries.items():
-                        found = {
-                            stat: ratio(values, summary[stat]) for stat in ("last", "mean.all", "max.all")
-                        }
-                        found["deviations"] = ratio(values - summary["mean.all"], summary["std.all"])
-                        for stat, own in found.items():
-                            fields = [request, f"{table}.{field}"]
-                            yield positions, Feature(f"{request}/{name}.{field}.{stat}", fields, False), own
+                for feature, values in self._of_stream(data, name, chunk, wanted):
+                    yield positions, feature, values
 
-    def _stream(
-        self, data: Dataset, name: str, chunk: Array, view: View, history: History
-    ) -> Iterator[Column]:
+    def _of_stream(
+        self, data: Dataset, name: str, chunk: Array, wanted: Container[str] | None
+    ) -> Iterator[tuple[Feature, Array]]:
+        plan, table, fresh = data.plans[name], name.removesuffix(INCOMING), data.runs[name].arrange(chunk)[1]
+        # Examples that see the same events at the same moment are worked out once.
+        first = fresh | (np.diff(data.as_of[chunk], prepend=0) != 0)
+        view, back = plan.view(chunk[first], fresh[first]), np.cumsum(first) - 1
+        history = History(data.schema.streams[name], plan, view, data.as_of[chunk[first]], self.windows[name])
+        walked = graph_columns(data, name, chunk) if name in data.schema.graphs else ()
+        for columns, places in ((self._stream(data, name, view, history), back), (walked, slice(None))):
+            for column in columns:
+                if wanted is None or f"{name}.{column.name}" in wanted:
+                    fields = [f"{table}.{field}" for field in column.fields]
+                    yield Feature(f"{name}.{column.name}", fields, column.rising), column.values[places]
+        # What is asked for now, against what is usual in the stream.
+        asked = _numbers(data, chunk, "examples")
+        for request, values in asked.items() if len(asked) * len(history.summaries) <= 24 else ():
+            for field, summary in history.summaries.items():
+                found = {stat: ratio(values, summary[stat][back]) for stat in ("last", "mean.all", "max.all")}
+                found["deviations"] = ratio(values - summary["mean.all"][back], summary["std.all"][back])
+                for stat, own in found.items():
+                    yield (
+                        Feature(f"{request}/{name}.{field}.{stat}", [request, f"{table}.{field}"], False),
+                        own,
+                    )
+
+    def _stream(self, data: Dataset, name: str, view: View, history: History) -> Iterator[Column]:
         store, tokeniser = data.plans[name].store, data.schema.tokenisers[name]
         yield from history.columns()
         for own, slots in zip(tokeniser.fields, tokeniser.slots, strict=True):
@@ -114,8 +123,6 @@ class Aggregates:
             yield from Accounts(
                 history, "peer", *store.counterparties(view.rows, view.starts), named
             ).counts()
-        if name in data.schema.graphs:
-            yield from graph_columns(data, name, chunk)
 
 
 def _numbers(data: Dataset, rows: Array, table: str) -> dict[str, Array]:

@@ -22,6 +22,8 @@ class Surroundings(NamedTuple):
 
     @classmethod
     def of(cls, data: Dataset, name: str, rows: Array, amounts: bool = True) -> "Surroundings":
+        if data.walker:
+            return cls(*data.walker(name, rows, amounts))
         amount = data.schema.tokenisers[name].amount if amounts else None
         sides = []
         for plan in (data.plans[name], data.plans[name + INCOMING]):

@@ -61,7 +61,10 @@ def fit_predictor(
     task, outcomes, data, (valid, test) = tables.task, tables.outcomes, inputs.data, judges
     surprise, device = Surprise.learn(base, data.schema, task.model.monotone), task.train.device
     if surprise:
-        inputs = inputs.widened(surprise.features, surprise.of(data, np.arange(len(data)), device))
+        # A base is less surprised by the events that it learnt from, so those examples go without.
+        fresh, nats = np.flatnonzero(_unseen(tables, base)), np.full((len(data), 2), np.nan, np.float32)
+        nats[fresh] = surprise.of(data, fresh, device)
+        inputs = inputs.widened(surprise.features, nats)
     design = design_of(inputs, task.model, base)
     folds = Folds.cut(inputs.rows, outcomes, inputs.target, data.customers, task.train.folds, task.train.seed)
     folds = _with_tuned_scale(inputs, folds, outcomes.label) if task.task == "survival" else folds
@@ -81,8 +84,8 @@ def fit_predictor(
         found = np.concatenate([each, each.mean(0, keepdims=True)])[fold[rest], np.arange(len(rest))]
         margins[NETWORK, rest], heads[rest] = np.hsplit(found, [target.outputs])
     margins[NETWORK, ~unseen] = np.nan
-    if len(new := np.concatenate(judges)):
-        margins[TREES, new] = trees.margins(inputs.columns(trees.aggregates, new), target)
+    new = np.concatenate([*judges, np.setdiff1d(everything[~outcomes.labelled], folds.rows)])
+    margins[TREES, new] = trees.margins(inputs.columns(trees.aggregates, new), target)
     late = None
     if task.model.fusion == "late":
         # Trees on the aggregates and the embedding, from customers whose labels the network never saw.
@@ -129,7 +132,7 @@ def _network_folds(tables: Tables, folds: Folds, design: Design, base: Base | No
     task, rows = tables.task, folds.rows
     lots = tables.customers.lots(base.seed if base else folds.seed)
     share = base.held_share if base else held_share(len(np.unique(tables.customers.codes[rows])))
-    unseen = (lots < share) | (tables.as_of > (base.latest if base else -np.inf))
+    unseen = _unseen(tables, base)
     cheap = design.backbone.encoder not in ("pragma", "nuformer") or design.adapt == "probe"
     if task.model.fusion == "late":
         fold = np.select([lots < share / 4, lots > 1 - LATE_SHARE], [0, 1], -1)
@@ -141,6 +144,12 @@ def _network_folds(tables: Tables, folds: Folds, design: Design, base: Base | No
     _enough(own.held(0), tables.outcomes, classes=1)
     _enough(own.fitted(0), tables.outcomes)
     return own, unseen
+
+
+def _unseen(tables: Tables, base: Base | None) -> Array:
+    if base is None:
+        return np.ones(len(tables.as_of), bool)
+    return np.asarray((tables.customers.lots(base.seed) < base.held_share) | (tables.as_of > base.latest))
 
 
 def _enough(rows: Array, outcomes: Outcomes, classes: int = 2) -> Array:

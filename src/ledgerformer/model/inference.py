@@ -67,7 +67,7 @@ class Feeder:
 
 def margins(trained: Networks, data: Dataset, rows: Array, device: str, table: Array | None = None) -> Array:
     """[folds, rows, outputs + auxiliary]. `table` gives the columns that joint fusion reads."""
-    networks = [_restored(trained, fold, device) for fold in range(len(trained.weights))]
+    networks = [restored(trained, fold, device) for fold in range(len(trained.weights))]
     if table is not None:
         given, table = table, on_disk((len(data), table.shape[1]), np.float32)
         table[rows] = given
@@ -85,7 +85,7 @@ def margins(trained: Networks, data: Dataset, rows: Array, device: str, table: A
 
 def vectors(trained: Networks, data: Dataset, rows: Array, device: str) -> Array:
     """[examples, size] from the first network, as folds do not share coordinates. Only `rows` are filled."""
-    network = _restored(trained, 0, device)
+    network = restored(trained, 0, device)
     encoder = network.backbone or network.side
     return encode(encoder, batcher_of(data, encoder.shape, trained.hidden), rows)
 
@@ -157,7 +157,7 @@ def arrays(tensors: Mapping[str, Tensor]) -> dict[str, Array]:
     return {name: tensor.detach().cpu().numpy().copy() for name, tensor in tensors.items()}
 
 
-def _restored(trained: Networks, fold: int, device: str) -> Network:
+def restored(trained: Networks, fold: int, device: str) -> Network:
     network = seeded(lambda: Network(trained.design), 0)
     load(network, {f"backbone.{name}": own for name, own in trained.frozen.items()} | trained.weights[fold])
     network.merge_adapters()

@@ -56,7 +56,11 @@ class Target:
             return cls(task, names=names, top_k=min(top_k, len(names)) * (task == "multilabel"))
         mean, spread = values.mean(), values.std()
         skewed = ((values - mean) ** 3).mean() > spread**3 or (values == 0).mean() > 0.1
-        if skewed and -values[values < 0].sum() < NEGATIVE_SHARE * values[values > 0].sum():
+        if (
+            skewed
+            and spread > 0.3 * mean
+            and -values[values < 0].sum() < NEGATIVE_SHARE * values[values > 0].sum()
+        ):
             return cls(task, "tweedie", names, scale=float(f"{mean:.3g}"))
         step = 10 ** np.floor(np.log10(spread) - 1)
         return cls(task, "squared", names, float(np.round(mean / step) * step), float(f"{spread:.3g}"))
@@ -142,6 +146,10 @@ class Target:
             return expit(margins)
         inner = np.exp(np.clip(margins, -30, 30)) if self.family == "tweedie" else margins
         return np.asarray(self.centre + self.scale * inner)
+
+    def headline(self, values: Array) -> Array:
+        """One number for each row: its score or, of several, the highest."""
+        return np.asarray(values[:, 1] - values[:, 0] if self.task == "uplift" else values.max(1))
 
     def columns(self, margins: Array, curve: list[float]) -> dict[str, Array]:
         """What `score` gives. `curve` is what each of a default curve's steps adds to the margin."""

@@ -69,6 +69,7 @@ class PragmaBatch(NamedTuple):
     groups: tuple[Group, ...]
     leads: Values  # [examples] where each sequence starts, in the order of the groups
     order: Values  # [examples] the place of each in that order
+    gates: Values | None = None  # [events] that scale them, to attribute a score
 
 
 class TokenBatch(NamedTuple):
@@ -76,6 +77,7 @@ class TokenBatch(NamedTuple):
     groups: tuple[Group, ...]
     lasts: Values  # [examples] each sequence's last token, in the order of the groups
     order: Values  # [examples] the place of each in that order
+    gates: Values | None = None  # [packed] that scale them, to attribute a score
 
 
 class ReportBatch(NamedTuple):

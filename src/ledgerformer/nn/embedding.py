@@ -50,9 +50,9 @@ class _SumBags(torch.autograd.Function):
 
 def embedded(table: Tensor, bags: Bags) -> Tensor:
     """A row's vector is the weighted sum of its fields' tokens."""
-    if table.requires_grad and torch.is_grad_enabled():
+    if table.requires_grad and torch.is_grad_enabled() and not bags.weights.requires_grad:
         return _SumBags.apply(table, *bags)  # type: ignore[no-untyped-call, no-any-return]
-    return _sum_bags(table.detach(), *bags)
+    return _sum_bags(table if torch.is_grad_enabled() else table.detach(), *bags)
 
 
 class FieldEmbedding(nn.Module):

@@ -38,4 +38,5 @@ class NuFormer(Encoder):
 
     def _decode(self, batch: TokenBatch, noise: Noise, wanted: Tensor) -> Tensor:
         x = self.table.index_select(0, batch.tokens)
+        x = x if batch.gates is None else x * batch.gates[:, None]
         return self.decoder(x, Packing(batch.groups, causal=True), noise, wanted)  # type: ignore[no-any-return]

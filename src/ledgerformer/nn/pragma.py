@@ -105,6 +105,7 @@ class Pragma(Encoder):
             x, Packing(groups, turns_of(batch.profile_times.flatten())), noise, leads[:, None]
         )
         events = records.index_select(0, batch.record) + self.calendar(batch.calendar)
+        events = events if batch.gates is None else events * batch.gates[:, None]
         x = torch.cat([profiles, events, events.new_zeros(1, events.shape[1])]).index_select(0, batch.source)
         return self.history(x, Packing(batch.groups, turns_of(batch.times)), noise, wanted)  # type: ignore[no-any-return]
 

@@ -1,4 +1,4 @@
-"""What `check` and `train` return. Each is a mapping that also prints, and renders in a notebook."""
+"""What `check`, `train`, `page` and `monitor` return. Each is a mapping that also prints, and renders."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -24,6 +24,7 @@ def _templates() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     templates.filters["figure"] = _figure
+    templates.filters["percent"] = lambda value, sign="": "n/a" if value is None else f"{value:{sign}.2%}"
     templates.globals["mean_title"] = lambda task: MEANS.get(task, "base rate")
     return templates
 
@@ -57,17 +58,33 @@ class Findings(Mapping[str, Any]):
         return _templates().get_template(template).render(self._content, **more)
 
 
-class Report(Findings):
-    """The findings, and the comparison of the arms."""
-
-    _text = "report.txt"
+class _Illustrated(Findings):
+    _page: str
 
     @property
     def html(self) -> str:
         """One page that needs no other file."""
-        from ledgerformer.reports.charts import svg  # Matplotlib is slow to import
+        from ledgerformer.reports import charts  # Matplotlib is slow to import
 
-        return self._render("report.html", svg=svg)
+        return self._render(self._page, svg=charts.svg, timeline=charts.timeline)
 
     def _repr_html_(self) -> str:
         return self.html
+
+
+class Report(_Illustrated):
+    """The findings, the comparison of the arms, and what a validator asks."""
+
+    _text, _page = "report.txt", "report.html"
+
+
+class Page(_Illustrated):
+    """One example's reasons and events."""
+
+    _text, _page = "applicant.txt", "applicant.html"
+
+
+class Monitor(_Illustrated):
+    """Figures by period, and the `alerts` among them."""
+
+    _text, _page = "monitor.txt", "monitor.html"

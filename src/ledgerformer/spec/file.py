@@ -27,17 +27,29 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_constructor("tag:yaml.org,2002:bool", lambda _, node: node.value)
 
 
-def read_keys(path: Path, settings: Iterable[str]) -> dict[str, Any]:
+def read_yaml(path: Path, kind: str) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path}: a task file has at most {MAX_BYTES:,} bytes. Is this a table?")
+            raise InputError(f"{path}: a {kind} has at most {MAX_BYTES:,} bytes. Is this a table?")
         keys = yaml.load(path.read_bytes(), _Loader)
     except OSError as error:
-        raise InputError(f"{path}: cannot read the task file ({error.strerror}). Check the path.") from None
+        raise InputError(f"{path}: cannot read the {kind} ({error.strerror}). Check the path.") from None
+    except InputError:
+        raise
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(keys, dict):
-        raise InputError(f"{path}: expected keys such as `streams` and `examples`. `init` drafts them.")
+        usual = (
+            "`reasons` and `names`."
+            if kind == "catalogue"
+            else "`streams` and `examples`. `init` drafts them."
+        )
+        raise InputError(f"{path}: expected keys such as {usual}")
+    return keys
+
+
+def read_keys(path: Path, settings: Iterable[str]) -> dict[str, Any]:
+    keys = read_yaml(path, "task file")
     override(keys, settings)
     streams = keys.get("streams")
     for table in [
@@ -47,6 +59,11 @@ def read_keys(path: Path, settings: Iterable[str]) -> dict[str, Any]:
     ]:
         if isinstance(table, dict) and isinstance(table.get("path"), str):
             table["path"] = path.parent / Path(table["path"]).expanduser()
+    if isinstance(examples := keys.get("examples"), dict):
+        champion = examples.get("champion")
+        if isinstance(folder := champion.get("model") if isinstance(champion, dict) else champion, str):
+            others = champion if isinstance(champion, dict) else {}
+            examples["champion"] = others | {"model": path.parent / Path(folder).expanduser()}
     return keys
 
 

@@ -99,6 +99,10 @@ class Stream(Table):
             raise KeyProblem(("time",), "this key is required. Add it.")
         if self.history and not self.account:
             raise KeyProblem(("account",), "`history` lists an account's months, so name its column.")
+        if self.history and self.id:
+            raise KeyProblem(("id",), "with `history`, a row's id is its account and month. Remove the key.")
+        if not all(self.history.values()):
+            raise KeyProblem(("history",), "each field needs a column, a list of columns or a pattern.")
         if self.attached and self.counterparty:
             raise KeyProblem(("counterparty",), "no other example sees attached rows. Use `ignore` for it.")
         return self
@@ -108,6 +112,24 @@ class Profile(Table):
     """Attributes of a customer: one row each or, with `time`, dated snapshots."""
 
     time: str | None = None
+
+
+class Champion(Section):
+    """The score in production: a column of the examples, or an older model's folder."""
+
+    column: str | None = None
+    higher: Literal["safer", "riskier"] | None = None
+    model: Annotated[Path, PlainSerializer(lambda path: path.name, when_used="json")] | None = None
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if not (bool(self.column) == bool(self.higher) != bool(self.model)):
+            raise ValueError("write {column: ..., higher: safer or riskier}, or the path of a model folder.")
+        return self
+
+
+def _champion(value: Any) -> Any:
+    return {"model": value} if isinstance(value, str | Path) else value
 
 
 class Examples(Table):
@@ -124,6 +146,11 @@ class Examples(Table):
     id: str | None = None
     weight: str | None = None
     labels_as_of: datetime | date | None = None
+    champion: Annotated[Champion, BeforeValidator(_champion)] | None = None
+    approved: str | None = None
+    exposure: str | None = None
+    segments: Names = Field(default=[], max_length=20)
+    thin_file: str | None = None
 
     @property
     def labels(self) -> list[str]:
@@ -132,7 +159,7 @@ class Examples(Table):
     @property
     def outcome_columns(self) -> dict[str, str]:
         """The columns that training reads and scoring does not, with their roles."""
-        roles = ("duration", "treatment", "split", "weight")
+        roles = ("duration", "treatment", "split", "weight", "approved")
         named = {name: role for role in roles if (name := getattr(self, role))}
         return dict.fromkeys(self.auxiliary, "auxiliary label") | named | dict.fromkeys(self.labels, "label")
 
@@ -140,6 +167,8 @@ class Examples(Table):
 class Policy(Section):
     """Where scores will be cut."""
 
+    approval_rate: float = Field(default=0.7, gt=0, lt=1)
+    reference: Literal["all", "cut_off"] = "all"
     precision: float = Field(default=0.5, gt=0, le=1)
     alert_rate: float = Field(default=0.01, gt=0, le=1)
     top_k: int = Field(default=3, ge=1)
@@ -218,6 +247,9 @@ class Task(Section):
         if not (1 < count <= MAX_LABELS if self.task == "multilabel" else count == 1):
             cause = f"task: multilabel takes a list of 2 to {MAX_LABELS} columns, and other tasks take one."
             raise KeyProblem(("examples", "label"), cause)
+        for key in ("champion", "exposure") if self.task not in ("binary", "survival") else ():
+            if getattr(examples, key):
+                raise KeyProblem(("examples", key), "this key is for binary and survival tasks. Remove it.")
         if self.model.monotone and self.task in ("multiclass", "uplift"):
             cause = f"a {self.task} score is a contrast, so it cannot be held to one direction."
             raise KeyProblem(("model", "monotone"), cause)

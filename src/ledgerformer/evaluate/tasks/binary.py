@@ -7,14 +7,31 @@ import numpy as np
 
 from ledgerformer.data.arrays import Array
 from ledgerformer.evaluate.metrics import METRICS, Measure, Ranking
-from ledgerformer.evaluate.tasks.judge import Chart, Judge, chart
-from ledgerformer.model.stack import Blend
+from ledgerformer.evaluate.tasks.judge import Chart, Judge, by_tenths, chart
+from ledgerformer.model.stack import ARMS, Blend
 
 CURVE_POINTS = 100
 TITLES = dict(zip(METRICS, ("ROC-AUC", "PR-AUC", "KS", "Brier"), strict=True))
 
 
-class Binary(Judge):
+class Chances(Judge):
+    """Of one event, so that approvals and bad rates mean something."""
+
+    @property
+    def standing(self) -> Array:
+        """Weights under which the first column of the labels says who had the event."""
+        return self.weight
+
+    def details(self, scores: Mapping[str, Array], shipped: str, blend: Blend) -> dict[str, Any]:
+        label, weight = self.label[:, 0], self.standing
+        lines: dict[str, Any] = {arm: by_tenths(scores[arm][:, 0], label, weight) for arm in ARMS}
+        calibration = chart(
+            "Calibration", "Mean score", "Bad rate", lines | {"ideal": (lines[shipped][0],) * 2}
+        )
+        return {"charts": [*curves(label, scores, weight), calibration]}
+
+
+class Binary(Chances):
     @property
     def titles(self) -> dict[str, str]:
         return TITLES | {
@@ -32,9 +49,6 @@ class Binary(Judge):
         return lambda weight: dict(
             zip(names, [*ranking.metrics(weight), *ranking.recalls(weight, *cuts)], strict=True)
         )
-
-    def details(self, scores: Mapping[str, Array], shipped: str, blend: Blend) -> dict[str, Any]:
-        return {"charts": curves(self.label[:, 0], scores, self.weight)}
 
 
 def curves(label: Array, scores: Mapping[str, Array], weight: Array) -> list[Chart]:

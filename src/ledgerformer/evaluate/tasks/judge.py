@@ -33,6 +33,10 @@ class Judge:
     def measure(self, score: Array) -> Measure:
         raise NotImplementedError
 
+    def observed(self, mean: float) -> float:
+        """What came about, given the mean label."""
+        return mean
+
     def details(self, scores: Mapping[str, Array], shipped: str, blend: Blend) -> dict[str, Any]:
         """The report's `charts`, and whatever else this task adds to it."""
         raise NotImplementedError

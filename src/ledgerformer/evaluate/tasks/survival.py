@@ -8,26 +8,30 @@ import numpy as np
 from ledgerformer.compiled import compiled
 from ledgerformer.data.arrays import Array
 from ledgerformer.evaluate.metrics import Measure, Ranking
-from ledgerformer.evaluate.tasks.binary import TITLES, curves
-from ledgerformer.evaluate.tasks.judge import Judge, chart
+from ledgerformer.evaluate.tasks.binary import TITLES, Chances
+from ledgerformer.evaluate.tasks.judge import chart
 from ledgerformer.model.stack import Blend
 from ledgerformer.model.survival import at_horizon, event_chance
 from ledgerformer.model.targets import expit, logit
 from ledgerformer.spec.task import counted
 
 
-class Survival(Judge):
+class Survival(Chances):
     @property
     def titles(self) -> dict[str, str]:
         return {"concordance": "Concordance"} | {
             name: f"{title} at the horizon" for name, title in TITLES.items()
         }
 
-    def _standing_in(self) -> Array:
+    def observed(self, mean: float) -> float:
+        return float(self.standing @ self.label[:, 0] / self.weight.sum())
+
+    @property
+    def standing(self) -> Array:
         return at_horizon(self.label[:, 0], self.label[:, 1], self.weight, self.target.steps[-1])
 
     def measure(self, score: Array) -> Measure:
-        (event, duration), factor = self.label.T, self._standing_in() / self.weight
+        (event, duration), factor = self.label.T, self.standing / self.weight
         ranking, order = Ranking(event, score[:, 0]), np.lexsort((event, -duration))
         rows = duration[order], event[order], np.unique(score[order, 0], return_inverse=True)[1]
         return lambda weight: (
@@ -44,7 +48,7 @@ class Survival(Judge):
             "Default curve", f"Duration ({counted(self.target.horizon)[1]})", "Share with the event", lines
         )
         return {
-            "charts": [curve, curves(self.label[:, 0], scores, self._standing_in())[0]],
+            "charts": [curve, *super().details(scores, shipped, blend)["charts"]],
             "default_curve": {"steps": steps, "predicted": predicted, "observed": observed},
         }
 

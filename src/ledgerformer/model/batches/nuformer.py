@@ -45,10 +45,10 @@ class NuFormerBatcher(Batcher):
         return np.asarray(np.minimum(sizes, self.capacity))
 
     def build(self, rows: Array) -> TokenBatch:
-        return self._packed(*self._history(rows))
+        return self._packed(*self.history(rows))
 
     def expecting(self, rows: Array, stream: str, events: Block, known: Array) -> Expected:
-        (history, counts), own = self._history(rows), self._spelt(stream, events)[:, :-1]
+        (history, counts), own = self.history(rows), self._spelt(stream, events)[:, :-1]
         wanted = self._spelt(stream, events._replace(codes=events.codes * known))[:, :-1] != PADDING
         wall = wall_clock(self.data.as_of[rows], self.data.schema.streams[stream].zone)
         coming = np.column_stack([*self._when(wall, np.zeros(len(rows))), own])
@@ -70,7 +70,7 @@ class NuFormerBatcher(Batcher):
             else [*when, self.age + np.searchsorted(self.ages, ages / DAY, side="right")]
         )
 
-    def _history(self, rows: Array) -> tuple[Array, Array]:
+    def history(self, rows: Array) -> tuple[Array, Array]:
         """[events, tokens], and how many of the events each example has."""
         merged = Merged.of(self.data, self.plans, self.runs, rows)
         seen, counts = merged.latest(self.capacity)

@@ -14,7 +14,7 @@ from ledgerformer.model.batches.timeline import TimelineBatcher
 from ledgerformer.nn.batch import Newest, TimelineBatch
 from ledgerformer.nn.design import Shape
 
-NEWEST_EVENTS = 32
+NEWEST_EVENTS = 512  # by time, among which those that are new are looked for
 
 
 def lines_of_streams(tables: list[str]) -> list[list[str]]:
@@ -28,20 +28,26 @@ class StreamsBatcher(TimelineBatcher):
     def __init__(self, data: Dataset, shape: Shape, hidden: Collection[str]) -> None:
         super().__init__(data, shape, hidden)
         zone, everyone = data.schema.request.clocks["time"].zone, np.arange(len(data))
-        cached = day_start(after(data.as_of, f"-{shape.lag}", zone), zone)
-        self.lagged = TimelineBatcher(data.moved(everyone, cached, None, None), shape, hidden)
+        self.cached = day_start(after(data.as_of, f"-{shape.lag}", zone), zone)
+        self.lagged = TimelineBatcher(data.moved(everyone, self.cached, None, None), shape, hidden)
         self.lagged.lines = [
             (names, Runs.of([self.lagged.plans[name] for name in names]))
             for names in lines_of_streams(shape.tables)
         ]
-        self.since = data.moved(everyone, data.as_of, cached, NEWEST_EVENTS)
-        self.since_plans = {name: self.since.plans[name] for name in self.plans}
-        self.since_runs = Runs.of(list(self.since_plans.values()))
+
+    def newest(self, rows: Array) -> tuple[Merged, Array, Array]:
+        """The events that became known since each example's cached day, and the example of each."""
+        merged = Merged.of(self.data, self.plans, self.runs, rows)
+        seen, counts = merged.latest(NEWEST_EVENTS)
+        known = np.concatenate(
+            [self.plans[name].store.known[view.rows] for name, view in merged.views.items()]
+        )
+        owner = np.repeat(np.arange(len(rows)), counts)
+        fresh = known[seen] >= self.cached[rows][owner]
+        return merged, seen[fresh], owner[fresh]
 
     def build(self, rows: Array) -> TimelineBatch:
-        merged = Merged.of(self.since, self.since_plans, self.since_runs, rows)
-        seen, counts = merged.latest(NEWEST_EVENTS)
-        owner, parts, owners = np.repeat(np.arange(len(rows)), counts), [], []
+        (merged, seen, owner), parts, owners = self.newest(rows), [], []
         for name, (own, stored) in merged.by_stream(seen).items():
             age = (self.data.as_of[rows][owner[own]] - merged.times[seen[own]]) / SECOND
             fields = bags_of(self.plans[name].store.block, stored, self.tokens.slots[name])

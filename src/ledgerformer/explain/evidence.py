@@ -1,0 +1,153 @@
+"""What an applicant can be shown for a reason: the kind of sentence, and the facts that fill it."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from tokenizers.decoders import ByteLevel
+
+from ledgerformer.data.arrays import Array
+from ledgerformer.data.fields import FIRST, NULL, OTHER, PAD, Category, Field, Number, Text
+from ledgerformer.data.times import DAY, wall_clock
+from ledgerformer.data.tokeniser import Block, Tokeniser
+from ledgerformer.explain.variants import GRAPH, TIMING, Player, Variants
+from ledgerformer.features.graph import OWN, Surroundings
+from ledgerformer.spec.task import INCOMING
+
+RECENT = 12  # events whose values stand for "recently"
+HABITUAL = 0.05  # the least blame for which a habit is named, in place of the timing as a whole
+
+
+class Evidence(NamedTuple):
+    sentence: str  # a key of the catalogue
+    facts: dict[str, Any]
+    cause: str | None = None  # what stands for the player in its code, if it is no field
+
+
+class Special(str):
+    """A value that has no name of its own, and takes one from the catalogue."""
+
+
+def evidence_of(variants: Variants, example: int, player: Player) -> Evidence:
+    data, (table, name) = variants.data, player
+    if name == GRAPH:
+        return _graph(variants, example, table)
+    if name == TIMING:
+        return _timing(variants, example, table)
+    tokeniser = data.schema.tokenisers[table]
+    at = [field.name for field in tokeniser.fields].index(name)
+    if table in data.plans:
+        return _of_events(variants, example, table, at)
+    field, own, typical = tokeniser.fields[at], data.static[table], variants.typical[table]
+    codes = own.codes[example, tokeniser.slots[at]]
+    if codes[0] == NULL:
+        return Evidence("missing", {})
+    value = value_of(tokeniser, own, example, at)
+    if isinstance(field, Number) and field.clock and not isinstance(value, str):
+        return Evidence("date_past" if value <= 0 else "date_ahead", {"days": abs(round(value))})
+    if field.kind != "text":
+        return Evidence("value", {"value": value, "typical": value_of(tokeniser, typical, 0, at)})
+    risk = variants.reference.fields[table][at].risk
+    return Evidence(
+        "words", {"value": _name(field, max(codes[codes != PAD], key=lambda code: risk.get(code, (0, 0))[1]))}
+    )
+
+
+def value_of(tokeniser: Tokeniser, block: Block, row: int, at: int) -> Any:
+    """A field's value as the model read it."""
+    field, codes = tokeniser.fields[at], block.codes[row, tokeniser.slots[at]]
+    if isinstance(field, Number) and not np.isnan(block.values[row, at]):
+        return float(block.values[row, at])
+    if isinstance(field, Text) and codes[0] != NULL:
+        return _decoded(field, codes[codes != PAD])
+    return _name(field, codes[0])
+
+
+def _decoded(field: Text, codes: Iterable[int]) -> str:
+    return str(ByteLevel().decode([field.pieces[code - FIRST] for code in codes])).strip()
+
+
+def _name(field: Field, code: int) -> str:
+    if code == NULL:
+        return Special("missing")
+    if isinstance(field, Number):
+        return f"{0 if code == OTHER else [*field.special, *field.edges][code - FIRST]:.12g}"
+    if code == OTHER:
+        return Special("rare")
+    if isinstance(field, Category):
+        return field.values[code - FIRST]
+    return _decoded(field, [code])
+
+
+def _rows(variants: Variants, example: int, table: str) -> Array:
+    view = variants.views[table]
+    return view.rows[view.starts[view.run[example]] : view.end[example]]
+
+
+def _of_events(variants: Variants, example: int, table: str, at: int) -> Evidence:
+    stream, store = variants.data.schema.streams[table], variants.data.plans[table].store
+    tokeniser, rows = stream.layout.tokeniser, _rows(variants, example, table)
+    field, risk = tokeniser.fields[at], variants.reference.fields[table][at].risk
+    if not len(rows):
+        return Evidence("pattern", {})
+    if isinstance(field, Number) and not field.discrete:
+        values, usual = store.block.values[rows, at], variants.typical[table].values[:, at]
+        values, usual = values[values == values].astype(np.float64), usual[usual == usual]
+        if len(values) and len(usual):
+            facts = {"mean": values.mean(), "latest": values[-1], "least": values.min(), "most": values.max()}
+            return Evidence("amounts", facts | {"typical": float(usual.mean())})
+    codes = store.block.codes[rows, tokeniser.slots[at]]
+    # Recent events count for more, as they do with most models.
+    weights = np.repeat(1 / (RECENT + np.arange(len(rows))[::-1]), codes.shape[1])
+    shares = np.bincount(codes.ravel(), weights, field.size) * codes.shape[1] / weights.sum()
+    harms = {code: (shares[code] - share) * above for code, (share, above) in risk.items()}
+    too_many = {code: harm for code, harm in harms.items() if harm > 0 < risk[code][1]}
+    code = max(too_many or harms, key=harms.__getitem__, default=None)
+    if code is None or harms[code] <= 0:
+        return Evidence("pattern", {})
+    found = rows[(codes == code).any(1)]
+    facts = {
+        "value": _name(field, code),
+        "count": len(found),
+        "total": len(rows),
+        "typical": 100 * risk[code][0],
+    }
+    if not too_many:
+        return Evidence("too_few", facts)
+    facts["month"] = wall_clock(store.time[found[-1:]], stream.zone).view("M8[us]").astype("M8[M]")[0]
+    if store.account is None or not (accounts := len(set(store.account[found].tolist()) - {0})):
+        return Evidence("too_many", facts)
+    return Evidence("on_one_account" if accounts == 1 else "on_accounts", facts | {"accounts": accounts})
+
+
+def _timing(variants: Variants, example: int, table: str) -> Evidence:
+    rhythm, rows, data = variants.reference.rhythms[table], _rows(variants, example, table), variants.data
+    if not len(rows):
+        return Evidence("none", {}, "absence")
+    tenure, idle = (data.as_of[example] - data.plans[table].store.time[rows[[0, -1]]]) / DAY
+    if not rhythm.count.median:
+        return Evidence("any", {"count": len(rows), "days": int(idle)}, "frequency")
+    habits = {
+        ("absence", "recency"): (rhythm.idle, idle),
+        ("long_history", "short_history"): (rhythm.tenure, tenure),
+        ("many", "few"): (rhythm.count, len(rows)),
+    }
+    (high, low), (habit, value) = max(habits.items(), key=lambda item: item[1][0].blame(item[1][1]))
+    if habit.blame(value) < HABITUAL or int(value) == int(habit.median):
+        return Evidence("timing", {"count": len(rows), "days": int(idle)}, "timing")
+    sentence, counted = high if value > habit.median else low, habit is rhythm.count
+    facts = {"count" if counted else "days": int(value), "typical": int(habit.median)}
+    return Evidence(sentence, facts, "frequency" if counted else sentence)
+
+
+def _graph(variants: Variants, example: int, table: str) -> Evidence:
+    own = Surroundings.of(variants.data, table, np.array([example])).own[0]
+    if cycles := int(sum(value for name, value in zip(OWN, own, strict=True) if name.startswith("cycles."))):
+        return Evidence("cycles", {"count": cycles}, "counterparties")
+    payees, payers = (_peers(variants, example, name) for name in (table, table + INCOMING))
+    return Evidence("counterparties", {"payees": payees, "payers": payers}, "counterparties")
+
+
+def _peers(variants: Variants, example: int, table: str) -> int:
+    peers = np.asarray(variants.data.plans[table].store.peer)[_rows(variants, example, table)]
+    return len(np.unique(peers[peers >= 0]))
