@@ -144,7 +144,7 @@ LATE, UNPAID, HOME = (
             "statements.status",
             "Status “late” in 2 of 12 statements, on one account, latest March 2026.",
         ),
-        (UNPAID, "deposits.absence", "No deposits for 67 days, where 11 is typical."),
+        (UNPAID, "deposits.absence", "No deposits for 67 days, where 11 days is typical."),
         (HOME, "examples.home", "Home is =sum(a1), where "),
     ],
 )

@@ -1,5 +1,6 @@
 """Array types, and arrays that live on disk."""
 
+import math
 import tempfile
 import weakref
 from typing import Any
@@ -8,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 Array = NDArray[Any]
+SMALL = 2**20  # bytes that are not worth a file
 
 
 def offsets_of(lengths: Array) -> Array:
@@ -49,10 +51,10 @@ def mixed(bits: Array) -> Array:
 
 
 class Spool:
-    """An array that grows on disk. Its file has no name, so no customer data outlives the process."""
+    """An array that grows on disk, once large. Its file has no name, so no data outlives the process."""
 
     def __init__(self) -> None:
-        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(SMALL)  # noqa: SIM115
         weakref.finalize(self, self._file.close)
         self._rows = 0
 
@@ -64,14 +66,15 @@ class Spool:
     def mapped(self) -> Array:
         self._file.flush()
         shape = (self._rows, *self._empty.shape[1:])
-        if 0 in shape:
-            return np.empty(shape, self._empty.dtype)
+        if self._file.tell() <= SMALL:
+            self._file.seek(0)
+            return np.frombuffer(bytearray(self._file.read()), self._empty.dtype).reshape(shape)
         return np.asarray(np.memmap(self._file, self._empty.dtype, "r+", shape=shape))
 
 
 def on_disk(shape: tuple[int, ...], dtype: Any) -> Array:
-    """Zeros in a nameless, memory-mapped file."""
-    if 0 in shape:
+    """Zeros in a nameless, memory-mapped file, unless they are few."""
+    if math.prod(shape) * np.dtype(dtype).itemsize <= SMALL:
         return np.zeros(shape, dtype)
     with tempfile.TemporaryFile() as file:
         return np.asarray(np.memmap(file, dtype, "w+", shape=shape))

@@ -61,7 +61,7 @@ class Unfolded(Source):
         return sorted(found, key=naturally)
 
     def _split(self, column: str, stream: Stream) -> pl.Expr:
-        text, split = _named(column), stream.history_split
+        text, split = _named(column).as_expr(), stream.history_split
         with self._reading():
             typed = (
                 self.frame.collect_schema()[column] != pl.String

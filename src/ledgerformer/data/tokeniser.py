@@ -97,5 +97,5 @@ class Tokeniser:
                 field.encode(column, codes[self.slots[at]].T)
 
         with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
-            list(pool.map(encode, range(len(self.fields))))
+            list((pool.map if count > 10_000 else map)(encode, range(len(self.fields))))
         return Block(*(np.ascontiguousarray(part.T) for part in (codes, values, shares)))

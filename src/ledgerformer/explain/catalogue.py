@@ -12,7 +12,7 @@ from pydantic import Field
 from ledgerformer.data.dataset import Schema
 from ledgerformer.data.source import fold
 from ledgerformer.errors import InputError, suggest
-from ledgerformer.explain.evidence import Evidence, Special
+from ledgerformer.explain.evidence import Days, Evidence, Special
 from ledgerformer.explain.variants import GRAPH, TIMING, Player, players_of
 from ledgerformer.spec.file import read_yaml
 from ledgerformer.spec.section import Section
@@ -20,7 +20,16 @@ from ledgerformer.spec.task import INCOMING
 
 LANGUAGES = ("en", "ko")
 CAUSES = {
-    TIMING: ("absence", "recency", "short_history", "long_history", "frequency", "timing"),
+    TIMING: (
+        "absence",
+        "recency",
+        "short_history",
+        "long_history",
+        "frequency",
+        "recent_activity",
+        "accounts",
+        "timing",
+    ),
     GRAPH: ("counterparties",),
 }
 _BLANK = re.compile(r"\{(\w+)\}")
@@ -48,6 +57,7 @@ def _shipped(language: str) -> Wording:
     return Wording(**read_yaml(Path(__file__).parent / "catalogues" / f"{language}.yaml", "catalogue"))
 
 
+@cache
 def code_of(player: Player, cause: str | None = None) -> str:
     return fold(f"{player.table.replace(INCOMING, '.incoming')}.{cause or player.field}")
 
@@ -102,6 +112,8 @@ class Catalogue:
     def _spelt(self, field: str, value: Any) -> str:
         if isinstance(value, Special):
             return self.words[value]
+        if isinstance(value, Days):
+            return _filled(self.words["day" if value == 1 else "days"], {"count": f"{value:,}"})
         if isinstance(value, str):
             return str(self.names.get(fold(f"{field}={value}"), value))
         if isinstance(value, np.datetime64):

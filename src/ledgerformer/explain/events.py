@@ -44,7 +44,7 @@ def attribution(predictor: Predictor, data: Dataset, output: int) -> Attribution
     starts = offsets_of(np.array([len(own) for own in rows.values()], np.int64))
     if not starts[-1]:
         return Attribution(rows, {name: np.zeros(0) for name in rows}, 0.0)
-    networks = [restored(trained, fold, "cpu").requires_grad_(False) for fold in range(len(trained.weights))]
+    networks = [restored(trained, fold, "cpu") for fold in range(len(trained.weights))]
     table = np.array(predictor.matrix(trained.table, data, ROW, "cpu")) if trained.table else None
     feeder, first = Feeder(data, trained.design, trained.hidden, table), dict(zip(rows, starts, strict=False))
     batch = to_device(feeder.build(ROW), torch.device("cpu"))

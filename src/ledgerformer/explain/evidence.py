@@ -8,7 +8,7 @@ from tokenizers.decoders import ByteLevel
 
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.fields import FIRST, NULL, OTHER, PAD, Category, Field, Number, Text
-from ledgerformer.data.times import DAY, wall_clock
+from ledgerformer.data.times import wall_clock
 from ledgerformer.data.tokeniser import Block, Tokeniser
 from ledgerformer.explain.variants import GRAPH, TIMING, Player, Variants
 from ledgerformer.features.graph import OWN, Surroundings
@@ -17,11 +17,24 @@ from ledgerformer.spec.task import INCOMING
 RECENT = 12  # events whose values stand for "recently"
 HABITUAL = 0.05  # the least blame for which a habit is named, in place of the timing as a whole
 
+# Each habit's sentences for too little and too much. A count has one code for both.
+HABITS = {
+    "idle": ("recency", "absence", ""),
+    "tenure": ("short_history", "long_history", ""),
+    "count": ("few", "many", "frequency"),
+    "lately": ("few_lately", "many_lately", "recent_activity"),
+    "accounts": ("few_accounts", "many_accounts", "accounts"),
+}
+
 
 class Evidence(NamedTuple):
     sentence: str  # a key of the catalogue
     facts: dict[str, Any]
     cause: str | None = None  # what stands for the player in its code, if it is no field
+
+
+class Days(int):
+    """Whole days."""
 
 
 class Special(str):
@@ -44,9 +57,12 @@ def evidence_of(variants: Variants, example: int, player: Player) -> Evidence:
         return Evidence("missing", {})
     value = value_of(tokeniser, own, example, at)
     if isinstance(field, Number) and field.clock and not isinstance(value, str):
-        return Evidence("date_past" if value <= 0 else "date_ahead", {"days": abs(round(value))})
+        return Evidence("date_past" if value <= 0 else "date_ahead", {"days": Days(abs(round(value)))})
     if field.kind != "text":
-        return Evidence("value", {"value": value, "typical": value_of(tokeniser, typical, 0, at)})
+        usual = value_of(tokeniser, typical, 0, at)
+        if isinstance(usual, Special):
+            return Evidence("value_alone", {"value": value})
+        return Evidence("value", {"value": value, "typical": usual})
     risk = variants.reference.fields[table][at].risk
     return Evidence(
         "words", {"value": _name(field, max(codes[codes != PAD], key=lambda code: risk.get(code, (0, 0))[1]))}
@@ -110,7 +126,7 @@ def _of_events(variants: Variants, example: int, table: str, at: int) -> Evidenc
         "value": _name(field, code),
         "count": len(found),
         "total": len(rows),
-        "typical": 100 * risk[code][0],
+        "typical": round(100 * risk[code][0]),
     }
     if not too_many:
         return Evidence("too_few", facts)
@@ -121,23 +137,21 @@ def _of_events(variants: Variants, example: int, table: str, at: int) -> Evidenc
 
 
 def _timing(variants: Variants, example: int, table: str) -> Evidence:
-    rhythm, rows, data = variants.reference.rhythms[table], _rows(variants, example, table), variants.data
-    if not len(rows):
+    usual = variants.reference.rhythms[table].habits
+    own = {key: float(values[example]) for key, values in variants.habits[table].items()}
+    if not own["count"]:
         return Evidence("none", {}, "absence")
-    tenure, idle = (data.as_of[example] - data.plans[table].store.time[rows[[0, -1]]]) / DAY
-    if not rhythm.count.median:
-        return Evidence("any", {"count": len(rows), "days": int(idle)}, "frequency")
-    habits = {
-        ("absence", "recency"): (rhythm.idle, idle),
-        ("long_history", "short_history"): (rhythm.tenure, tenure),
-        ("many", "few"): (rhythm.count, len(rows)),
-    }
-    (high, low), (habit, value) = max(habits.items(), key=lambda item: item[1][0].blame(item[1][1]))
-    if habit.blame(value) < HABITUAL or int(value) == int(habit.median):
-        return Evidence("timing", {"count": len(rows), "days": int(idle)}, "timing")
-    sentence, counted = high if value > habit.median else low, habit is rhythm.count
-    facts = {"count" if counted else "days": int(value), "typical": int(habit.median)}
-    return Evidence(sentence, facts, "frequency" if counted else sentence)
+    facts = {"count": int(own["count"]), "days": Days(own["idle"])}
+    if not usual["count"].median:
+        return Evidence("any", facts, "frequency")
+    key = max(own, key=lambda key: usual[key].blame(own[key]) * (int(own[key]) != int(usual[key].median)))
+    value, typical = int(own[key]), int(usual[key].median)
+    if usual[key].blame(own[key]) < HABITUAL or value == typical:
+        return Evidence("timing", facts, "timing")
+    sentence, cause = HABITS[key][value > typical], HABITS[key][2]
+    if cause:
+        return Evidence(sentence, {"count": value, "typical": typical}, cause)
+    return Evidence(sentence, {"days": Days(value), "typical": Days(typical)}, sentence)
 
 
 def _graph(variants: Variants, example: int, table: str) -> Evidence:

@@ -1,22 +1,25 @@
 """The typical applicant that every score is explained against. It holds summaries, and nobody's history."""
 
+from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from ledgerformer.data.arrays import Array, ranges
+from ledgerformer.data.arrays import Array, offsets_of, ranges
 from ledgerformer.data.dataset import Dataset
 from ledgerformer.data.fields import FIRST, MIN_CUSTOMERS, NULL, PAD, ZERO, Field, Number
 from ledgerformer.data.times import DAY, HOUR, wall_clock
 from ledgerformer.data.tokeniser import Block, Tokeniser
+from ledgerformer.data.views import View
 from ledgerformer.features.graph import Surroundings
+from ledgerformer.features.scans import window_starts
 from ledgerformer.features.walks import NEIGHBOURS
 
 SAMPLE_EXAMPLES, SAMPLE_EVENTS = 4_000, 256  # the latter of each example
 CYCLE, MOST_EVENTS = 32, 2_000
-FEWEST_NEAR = 50
+FEWEST_NEAR, LATELY = 50, 90  # examples, and days
 DECILES = np.linspace(0.1, 0.9, 9)
 # The middle first, then ever finer: any few in a row stand for the whole range.
 TURNS = np.array([int(f"{at:06b}"[::-1], 2) / 64 for at in range(1, CYCLE + 1)])
@@ -103,17 +106,30 @@ class Habit:
 
     def blame(self, value: float) -> float:
         """How unusual the value is in the risky direction, weighted by how risky that is."""
-        rank = sum(int(np.searchsorted(self.deciles, value, side)) for side in ("left", "right")) / 18
+        rank = (bisect_left(self.deciles, value) + bisect_right(self.deciles, value)) / 18
         return (2 * rank - 1) * self.risk
+
+
+def habits_of(data: Dataset, name: str, view: View) -> dict[str, Array]:
+    """For each example: its events in all and lately, its accounts, and the days since its last and first."""
+    plan, first = data.plans[name], view.starts[view.run]
+    times, seen = np.append(plan.store.time[view.rows], 0), plan.count > 0
+    lately = view.end - window_starts(times, first, view.end, data.as_of, np.array([LATELY * DAY]))[:, 0]
+    ages = {"idle": view.end - 1, "tenure": first}
+    found = {key: np.where(seen, (data.as_of - times[at]) / DAY, np.nan) for key, at in ages.items()}
+    found |= {"count": plan.count, "lately": lately}
+    if plan.store.account is not None:
+        opens = plan.store.accounts(view.rows, view.starts)[0] == np.arange(len(view.rows))
+        opened = offsets_of(opens & (plan.store.account[view.rows] != 0))
+        found["accounts"] = opened[view.end] - opened[first]
+    return found
 
 
 @dataclass(frozen=True)
 class Rhythm:
     """When a stream's events happen, and to how many accounts or counterparties."""
 
-    count: Habit
-    idle: Habit  # in days, like the next
-    tenure: Habit
+    habits: dict[str, Habit]  # as `habits_of` names them
     size: int  # the events of an instant
     gaps: list[float]  # in turn from the newest back, in proportion
     hour: float
@@ -125,9 +141,7 @@ class Rhythm:
         """`rows` of the store are the latest events of each `example`, in time order."""
         plan, zone = data.plans[name], data.schema.streams[name].zone
         store, seen, times = plan.store, plan.count > 0, plan.store.time[rows]
-        view = data.view(name)
-        firsts = view.rows[view.starts[view.run][seen]]
-        idle, tenure = ((data.as_of[seen] - own) / DAY for own in (plan.newest[seen], store.time[firsts]))
+        found = habits_of(data, name, data.view(name))
         steps = np.diff(times, prepend=0)[np.diff(example, prepend=-1) == 0] / DAY
         gaps = np.quantile(steps[steps > 0], 0.05 + 0.9 * TURNS) if (steps > 0).any() else np.ones(1)
 
@@ -138,9 +152,7 @@ class Rhythm:
             return int(np.median(table.group_by("example").n_unique()["value"]))
 
         return cls(
-            count=Habit.of(plan.count, margins),
-            idle=Habit.of(idle, margins[seen]),
-            tenure=Habit.of(tenure, margins[seen]),
+            habits={key: Habit.of(own[own == own], margins[own == own]) for key, own in found.items()},
             size=round(len(rows) / max((steps > 0).sum() + seen.sum(), 1)) or 1,
             gaps=[_round(gap) for gap in gaps],
             hour=round(float(np.median(np.append(wall_clock(times, zone) % DAY, DAY / 2))) / HOUR, 1),
@@ -149,22 +161,22 @@ class Rhythm:
         )
 
     def with_risks(self, other: "Rhythm") -> "Rhythm":
-        names = ("count", "idle", "tenure")
         return replace(
-            self, **{name: replace(getattr(self, name), risk=getattr(other, name).risk) for name in names}
+            self, habits={key: replace(own, risk=other.habits[key].risk) for key, own in self.habits.items()}
         )
 
     @cached_property
     def ages(self) -> Array:
         """Of the typical history's events in microseconds, newest first."""
-        instant = np.arange(min(int(self.count.median), MOST_EVENTS)) // self.size
+        count, idle, tenure = (self.habits[key].median for key in ("count", "idle", "tenure"))
+        instant = np.arange(min(int(count), MOST_EVENTS)) // self.size
         steps = np.append(0, np.resize(self.gaps, instant.max(initial=0)).cumsum())
-        days = self.idle.median + steps / max(steps[-1], 1e-9) * max(self.tenure.median - self.idle.median, 0)
+        days = idle + steps / max(steps[-1], 1e-9) * max(tenure - idle, 0)
         return np.asarray(np.maximum((days[instant] * DAY).astype(np.int64), 1))
 
     def times(self, as_of: Array, ages: Array, zone: str, dated: bool) -> Array:
         """The events fall at the usual time of day, unless there are several a day."""
-        if not dated and self.count.median / self.size > self.tenure.median:
+        if not dated and self.habits["count"].median / self.size > self.habits["tenure"].median:
             return np.asarray(as_of - ages)
         ahead = wall_clock(as_of, zone) - as_of - (DAY - 1 if dated else int(self.hour * HOUR))
         return np.asarray(np.minimum(as_of - ages + ahead + DAY // 2, as_of - 1 + ahead) // DAY * DAY - ahead)

@@ -15,7 +15,7 @@ from ledgerformer.data.store import Store
 from ledgerformer.data.times import NEVER
 from ledgerformer.data.tokeniser import Block, Tokeniser
 from ledgerformer.data.views import Plan
-from ledgerformer.explain.reference import CYCLE, Reference, block_of
+from ledgerformer.explain.reference import CYCLE, Reference, block_of, habits_of
 from ledgerformer.features.graph import Surroundings
 
 TIMING, GRAPH = "(timing)", "(graph)"
@@ -38,6 +38,7 @@ class Variants:
     def __init__(self, data: Dataset, reference: Reference) -> None:
         self.data, self.reference, self.players = data, reference, players_of(data.schema)
         self.views = {name: data.view(name) for name in data.plans}
+        self.habits = {name: habits_of(data, name, view) for name, view in self.views.items()}
         self.typical = {
             name: block_of(tokeniser, reference.fields[name], CYCLE if name in data.plans else 1)
             for name, tokeniser in data.schema.tokenisers.items()

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -158,10 +158,15 @@ def arrays(tensors: Mapping[str, Tensor]) -> dict[str, Array]:
 
 
 def restored(trained: Networks, fold: int, device: str) -> Network:
-    network = seeded(lambda: Network(trained.design), 0)
-    load(network, {f"backbone.{name}": own for name, own in trained.frozen.items()} | trained.weights[fold])
-    network.merge_adapters()
-    return network.to(pick_device(device))
+    """Built once, as that costs more than scoring a few examples."""
+    if (fold, device) not in trained.ready:
+        network = seeded(lambda: Network(trained.design), 0)
+        load(
+            network, {f"backbone.{name}": own for name, own in trained.frozen.items()} | trained.weights[fold]
+        )
+        network.merge_adapters()
+        trained.ready[fold, device] = network.requires_grad_(False).to(pick_device(device))
+    return cast(Network, trained.ready[fold, device])
 
 
 def _over_chunks(job: Callable[[Array], None], batcher: Batcher, rows: Array, module: nn.Module) -> None:

@@ -3,8 +3,8 @@
 import base64
 import hashlib
 import zlib
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, field
+from typing import Any, Self
 
 import numpy as np
 
@@ -27,6 +27,9 @@ class Networks:
     table: Aggregates | None  # what joint fusion reads
     frozen: dict[str, Array]  # the base's weights, which all share
     weights: list[dict[str, Array]]
+    ready: dict[tuple[int, str], Any] = field(
+        default_factory=dict, init=False, compare=False
+    )  # built modules
 
 
 @dataclass(frozen=True)
