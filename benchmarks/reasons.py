@@ -63,9 +63,7 @@ def trained(name, task):
 
 
 def explained(model, data, rows):
-    (shares,) = shares_of(
-        model.predictor, model._reference, data.moved(rows, data.as_of[rows], None, None), "cpu"
-    )
+    (shares,) = shares_of(model.predictor, model._reference, data.only(rows), "cpu")
     return shares
 
 
@@ -95,7 +93,7 @@ def exact(model, variants):
 
 
 def principal(shares):
-    return [[at for at in np.argsort(-own)[:MOST] if own[at] > SLIGHT * np.abs(own).max()] for own in shares]
+    return [[at for at in np.argsort(-own)[:MOST] if own[at] > SLIGHT * own.max() > 0] for own in shares]
 
 
 def causes():

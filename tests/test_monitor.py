@@ -69,3 +69,9 @@ def test_the_exit_status_tells_a_scheduler(model, tables, tmp_path):
         ]
         assert subprocess.run(line, capture_output=True).returncode == status
         assert bool(json.loads((tmp_path / "watch" / "monitor.json").read_text())["alerts"]) == bool(status)
+
+
+def test_a_month_without_events_is_an_alert(model, tables):
+    assert ("2026-08", "payments", "events") in alerts(
+        model, tables, payments=tables["payments"].filter(~AUGUST)
+    )

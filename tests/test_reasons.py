@@ -226,7 +226,7 @@ def test_the_reference_holds_no_figure_of_a_customer():
 def test_a_catalogue_gives_the_lenders_codes_and_words(planted, tmp_path):
     (path := tmp_path / "reasons.yaml").write_text(
         "language: ko\nnames: {statements: 명세서, statements.status: 상태, statements.status=late: 연체}\n"
-        "reasons:\n  statements.status: {code: 14}\n"
+        "reasons:\n  statements.status: {code: '14'}\n"
         "  deposits: {code: R2, text: '소득 불안정. {evidence}'}\n",
         encoding="utf-8",
     )
@@ -243,6 +243,8 @@ def test_a_catalogue_gives_the_lenders_codes_and_words(planted, tmp_path):
     [
         ("reasons: {statments.status: {code: A}}", "Did you mean 'statements.status'"),
         ("sentences: {absence: 'No pay for {weeks}'}", "nothing fills {weeks}"),
+        ("reasons: {deposits: {code: 014}}", "in quotes"),
+        ("names: {statements.status=laet: x}", "Did you mean 'late'"),
         ("months: [one]", "months"),
         ("- a list", "expected keys"),
     ],
@@ -266,3 +268,12 @@ def test_permutation_importance_finds_the_three_causes(planted):
         for stream, field in table.filter(pl.col("importance") > 0.04).select("stream", "field").rows()
     }
     assert clear == {("statements", None), ("statements", "status"), ("deposits", None), ("examples", "home")}
+
+
+def test_a_special_code_and_a_look_back_are_named_in_the_evidence(tables):
+    coded = pl.col("customer") % 4 == 0
+    payments = tables["payments"].with_columns(amount=pl.when(coded).then(-99).otherwise("amount"))
+    changed = tables | {"payments": payments, "examples": tables["examples"].with_columns(label=coded)}
+    task = task_of(changed, payments={"special": {"amount": [-99]}, "lookback": "26w"})
+    texts = top(lf.train(task).explain(task).filter(coded), "text")
+    assert texts.str.contains(r"^Amount “-99” in \d+ of .* Only the last 182 days count\.$").mean() > 0.9

@@ -78,14 +78,19 @@ def test_declined_applicants_are_shown_to_lie_outside(judged):
     assert unseen["unlike_share"] > 0.7
 
 
-def test_thin_files_are_the_shortest_fifth(model, tables):
-    examples = (
-        tables["examples"].filter(as_of=CUT_OFFS[-1]).with_columns(split=pl.Series(["train", "test"] * 120))
-    )
-    thin = lf.train(task_of(tables | {"examples": examples}, examples={"split": "split"})).report["segments"][
-        "File"
-    ]["thin"]
-    assert 15 < thin["rows"] < 40
+def test_thin_files_are_the_shortest_fifth_of_the_judged(model):
+    assert 240 / 5 <= model.report["segments"]["(file)"]["thin"]["rows"] < 240 / 3  # with those that tie
+
+
+def test_a_group_that_is_mostly_declined_keeps_its_approval_ratio(tables):
+    poor = tables["profile"]["income"] < tables["profile"]["income"].quantile(0.12)
+    profile = tables["profile"].with_columns(sex=np.where(poor, "x", "y"))
+    declined = pl.col("customer").is_in(poor.arg_true()[5:].to_list()) & (pl.col("as_of") == CUT_OFFS[-1])
+    examples = tables["examples"].with_columns(label=pl.when(~declined).then("label"))
+    report = lf.train(task_of(tables | {"profile": profile, "examples": examples})).report
+    assert report["fairness"]["sex"]["x"]["approval_ratio"] < 0.8
+    assert "under four fifths" in str(report)
+    assert "Too few have a label" in report.html
 
 
 def test_lending_figures_match_a_worked_example():

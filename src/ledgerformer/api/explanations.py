@@ -61,7 +61,7 @@ def flattened(frame: pl.DataFrame, path: Path) -> pl.DataFrame:
 def one_of(data: Dataset, row: int) -> Dataset:
     if not 0 <= row < len(data):
         raise InputError(f"There is no example {row}: they are counted from 0, and there are {len(data):,}.")
-    return data.moved(np.array([row]), data.as_of[[row]], None, None)
+    return data.only(np.array([row]))
 
 
 def events_of(predictor: Predictor, data: Dataset, catalogue: Catalogue) -> pl.DataFrame:

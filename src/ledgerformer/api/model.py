@@ -148,7 +148,7 @@ class Model:
             tables.encode(predictor.schema),
         )
         sample, judge = (
-            data.moved(rows, data.as_of[rows], None, None),
+            data.only(rows),
             judges_of(tables, predictor.target)(rows),
         )
         frame = pl.DataFrame(

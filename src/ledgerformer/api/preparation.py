@@ -34,5 +34,4 @@ def check(task: TaskLike, *, progress: Progress = silent) -> Findings:
     """Read the tables as `train` would, and say what was inferred and what looks wrong."""
     tables = Tables(as_task(task))
     inputs = Inputs.learn(tables, tables.outcomes.rows(TRAIN), progress)
-    Book.read(tables, inputs.data, inputs.rows)
-    return Findings(audit(tables, inputs))
+    return Findings(audit(tables, inputs, Book.read(tables, inputs.data)))

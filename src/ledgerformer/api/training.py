@@ -15,11 +15,12 @@ from ledgerformer.api.records import record_of, run_of
 from ledgerformer.api.tasks import TaskLike, as_task, per_example, require_table_path, write_table
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.dataset import Tables
-from ledgerformer.data.decisions import PARTS, TEST, TRAIN, VALID
+from ledgerformer.data.decisions import PARTS, TEST, TRAIN, UNUSED, VALID
 from ledgerformer.errors import InputError
+from ledgerformer.evaluate.ablation import sample_of
 from ledgerformer.evaluate.audit import audit
 from ledgerformer.evaluate.book import Book
-from ledgerformer.evaluate.comparison import comparison
+from ledgerformer.evaluate.comparison import Comparison
 from ledgerformer.evaluate.drift import Baseline
 from ledgerformer.evaluate.verdict import summary_of
 from ledgerformer.explain.reference import Reference
@@ -72,7 +73,7 @@ def train_against(
         }
     journal = Journal(out, run_of(record))
     inputs = Inputs.learn(tables, outcomes.rows(TRAIN), progress, backbone)
-    findings, book = audit(tables, inputs), Book.read(tables, inputs.data, inputs.rows)
+    findings = audit(tables, inputs, book := Book.read(tables, inputs.data))
     if (champion := task.decisions.champion) and champion.model:
         references = references | {"champion": _champion_scores(champion.model, tables, findings["warnings"])}
     if base and base.backbone.latest > outcomes.matures[inputs.rows].max():
@@ -83,7 +84,7 @@ def train_against(
     fitted = fit_predictor(
         tables, inputs, backbone, (outcomes.rows(VALID), outcomes.rows(TEST)), journal, progress
     )
-    report = comparison(tables, inputs, book, fitted, references) | findings
+    report = Comparison(tables, inputs, book, fitted, references).report() | findings
     report["summary"] = summary_of(report)
     if task.train.refit:
         del inputs
@@ -130,12 +131,17 @@ def _summaries(tables: Tables, inputs: Inputs, fitted: Fitted) -> dict[str, Any]
         scores = predictor.target.headline(fitted.scores(np.arange(len(data)))[predictor.shipped])
     rows = np.flatnonzero(applicants & np.isfinite(scores))
     rows = rows[np.lexsort((scores[rows].round(6), data.as_of[rows], data.customers[rows]))]
-    risk = logit(scores[rows].clip(1e-9, 1 - 1e-9)) if task.task in ("binary", "survival") else scores[rows]
+    # Histories grow, so the later half is more like those who apply next.
+    late = rows[data.as_of[rows] >= np.sort(data.as_of[rows])[max(min(len(rows) // 2, len(rows) - 200), 0)]]
+    risk = logit(scores[late].clip(1e-9, 1 - 1e-9)) if task.task in ("binary", "survival") else scores[late]
     reference = Reference.of(
-        data, rows, risk, policy.approval_rate if policy.reference == "cut_off" else None
+        data, late, risk, policy.approval_rate if policy.reference == "cut_off" else None
     )
+    # Scores come from what ships, as the mean of the folds spreads less than one does, and span the test too.
+    lots, validated = tables.customers.lots(task.train.seed), np.flatnonzero(outcomes.part != UNUSED)
+    values = predictor.values(data.only(sample_of(validated, lots)), predictor.shipped, task.train.device)
     baseline = Baseline.of(
-        data.moved(rows, data.as_of[rows], None, None), scores[rows], inputs.aggregates.windows
+        data.only(sample_of(rows, lots)), predictor.target.headline(values), inputs.aggregates.windows
     )
     found = {"reference": reference, "baseline": baseline}
     return {name: TypeAdapter(type(own)).dump_python(own, mode="json") for name, own in found.items()}

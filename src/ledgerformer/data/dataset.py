@@ -16,6 +16,7 @@ from ledgerformer.data.fields import owned_by
 from ledgerformer.data.keys import Keys
 from ledgerformer.data.labels import column_of, refuse
 from ledgerformer.data.months import source_of
+from ledgerformer.data.sides import require_sides
 from ledgerformer.data.source import Source, fold
 from ledgerformer.data.store import Store, TiedVersions
 from ledgerformer.data.times import NEVER, Clock
@@ -107,6 +108,9 @@ class Dataset:
             plans[name] = Plan(plan.store, plan.keys[rows], as_of, min(plan.cap, cap or plan.cap), start)
         return Dataset(self.schema, pl.DataFrame(), self.customers[rows], as_of, static, plans)
 
+    def only(self, rows: Array) -> "Dataset":
+        return self.moved(rows, self.as_of[rows], None, None)
+
     def swapped(self, stream: str, donors: Array) -> "Dataset":
         """Each example with its donor's events in one stream. No donor's cut-off should be later."""
         plans = {
@@ -154,7 +158,7 @@ class Tables:
     def outcomes(self) -> Outcomes:
         """With enough of both classes to train on."""
         outcomes = self.unchecked_outcomes
-        outcomes.require_classes(self.source, self.task.decisions, self.customers.codes)
+        require_sides(outcomes, self.source, self.task.decisions, self.customers.codes)
         return outcomes
 
     @cached_property

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from ledgerformer.data.arrays import Array
-from ledgerformer.data.labels import Labels, choices, column_of, flags, listed
+from ledgerformer.data.labels import Labels, choices, column_of, flags
 from ledgerformer.data.source import Source, fold
 from ledgerformer.data.spelling import as_numbers
 from ledgerformer.data.times import NEVER, Clock, after, day_of, shifted
@@ -19,7 +19,6 @@ from ledgerformer.spec.task import TaskName, counted
 TRAIN, VALID, TEST, UNUSED = range(4)
 PARTS = ("train", "valid", "test", "unused")
 TEST_SHARE = 0.2
-MIN_PER_CLASS = 5
 _SPLITS = {"train": TRAIN, "training": TRAIN, "valid": VALID, "validation": VALID, "val": VALID, "test": TEST}
 
 
@@ -146,58 +145,6 @@ class Outcomes:
             if len(rows) and (start := as_of[rows].min()) > as_of[fitted].max():
                 late |= closes > max(start, self.matures[fitted].max())
         return np.asarray(late & np.isin(self.part, (TRAIN, UNUSED)))
-
-    def require_classes(self, source: Source, examples: Examples, customers: Array) -> None:
-        """Enough of each class to learn from, and of both sides to be judged by."""
-        for part, least in ((TRAIN, MIN_PER_CLASS), (VALID, 1), (TEST, 1)):
-            rows = self.rows(part)
-            for column, groups in self._groups(rows, examples, part) if part == TRAIN or len(rows) else ():
-                counts = {name: len(np.unique(customers[rows[own]])) for name, own in groups.items()}
-                scarce = min(counts, key=counts.__getitem__)
-                if counts[scarce] >= least:
-                    continue
-                everywhere = next(own for c, own in self._groups(slice(None), examples, part) if c == column)
-                where = np.flatnonzero(everywhere.get(scarce, []))
-                found = " and ".join(f"{count} customers with {name}" for name, count in counts.items())
-                raise source.problem(
-                    fold(column),
-                    f"the {PARTS[part]} rows ({self.split}) have "
-                    f"{'one class only: ' * (counts[scarce] == 0 < len(rows) and len(counts) == 2)}"
-                    f"{found if len(counts) == 2 else f'{counts[scarce]} customers with {scarce}'}, "
-                    f"and need {least} of each. "
-                    f"The table has {scarce} in {listed(where) if len(where) else 'no row'}. "
-                    "Add labelled rows, or change examples.split or examples.horizon.",
-                )
-
-    def _groups(
-        self, rows: Array | slice, examples: Examples, part: int
-    ) -> list[tuple[str, dict[str, Array]]]:
-        """For each column that needs them, the sides that it must have."""
-        label, column = self.label[rows], examples.labels[0]
-        if self.task == "multiclass":
-            classes = {f"class '{name}'": own == 1 for name, own in zip(self.names, label.T, strict=True)}
-            first = label[np.nansum(label, 1) > 0][:1].argmax(1)  # judged rows need only two classes
-            pair = {"one class": label[:, first].sum(1) == 1, "another class": label[:, first].sum(1) == 0}
-            return [(column, classes if part == TRAIN else pair)]
-        if self.task == "multilabel" and part != TRAIN:  # one label with both sides is enough to judge by
-            both = np.flatnonzero((label == 0).any(0) & (label == 1).any(0))
-            label, columns = label[:, both[:1] if len(both) else [0]], [examples.labels[next(iter(both), 0)]]
-        else:
-            columns = examples.labels
-        if self.task not in ("regression", "uplift"):
-            sides = (
-                ("no event", "an event by the horizon") if self.task == "survival" else ("label 0", "label 1")
-            )
-            pairs = zip(columns, label.T, strict=False)
-            return [(name, {side: own == at for at, side in enumerate(sides)}) for name, own in pairs]
-        value = np.fmax.reduce(label, 1)
-        levels, counts = np.unique(value[value == value], return_counts=True)
-        others = np.isin(value, np.delete(levels, counts.argmax())) if len(levels) else value == value
-        groups = [(column, {"a value": value == value, "another value than the commonest": others})]
-        if examples.treatment:
-            arms = {f"treatment {at}": ~np.isnan(own) for at, own in enumerate(label.T)}
-            groups.insert(0, (examples.treatment, arms))
-        return groups
 
 
 def _censor(label: Array, as_of: Array, drawn: int, horizon: str, zone: str) -> None:

@@ -39,19 +39,7 @@ def groups_of(source: Source, values: pl.Series, customers: Array) -> dict[str, 
     numeric = values.dtype.is_numeric() or (values.dtype == pl.String and number_share(values) == 1)
     if names.n_unique() > MOST_GROUPS and (numeric or values.dtype in (pl.Date, pl.Datetime)):
         numbers = (as_numbers(source, values) if numeric else values.dt.year().cast(pl.Float64)).to_numpy()
-        cuts = rounded_down(
-            np.unique(np.quantile(numbers[np.isfinite(numbers)], [0.2, 0.4, 0.6, 0.8], method="lower"))
-        )
-        order = [
-            f"under {cuts[0]:g}",
-            *(f"{a:g} to under {b:g}" for a, b in pairwise(cuts)),
-            f"{cuts[-1]:g} or more",
-        ]
-        names = (
-            pl.Series(order)
-            .gather(np.searchsorted(cuts, numbers, side="right"))
-            .set(pl.Series(np.isnan(numbers)), None)
-        )
+        names, order = _fifths(numbers)
     table = pl.DataFrame({"name": names.fill_null(MISSING), "customer": customers})
     sizes = table.group_by("name").n_unique().filter(pl.col("customer") >= FEWEST_CUSTOMERS)
     kept = sizes.sort("customer", "name", descending=[True, False])["name"].head(MOST_GROUPS).to_list()
@@ -59,3 +47,16 @@ def groups_of(source: Source, values: pl.Series, customers: Array) -> dict[str, 
     groups = {name: groups[name] for name in order or () if name in groups} | groups
     rest = ~table["name"].is_in(kept).to_numpy()
     return groups | ({OTHERS: rest} if len(np.unique(customers[rest])) >= FEWEST_CUSTOMERS else {})
+
+
+def _fifths(numbers: Array) -> tuple[pl.Series, list[str]]:
+    """Each number's group, and the groups in order. A value that fills a fifth stands alone."""
+    values, counts = np.unique(numbers[np.isfinite(numbers)], return_counts=True)
+    common = values[counts.argmax()] if counts.max() > counts.sum() / 5 else np.nan
+    others = numbers[np.isfinite(numbers) & (numbers != common)]
+    cuts = rounded_down(np.unique(np.quantile(others, [0.2, 0.4, 0.6, 0.8], method="lower")))
+    ends = [f"{cut:,.12g}" for cut in cuts]
+    order = [f"under {ends[0]}", *(f"{a} to under {b}" for a, b in pairwise(ends)), f"{ends[-1]} or more"]
+    order.append(f"exactly {common:,.12g}")
+    group = np.where(numbers == common, len(order) - 1, np.searchsorted(cuts, numbers, side="right"))
+    return pl.Series(order).gather(group).set(pl.Series(np.isnan(numbers)), None), order

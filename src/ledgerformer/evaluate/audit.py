@@ -13,6 +13,7 @@ from ledgerformer.data.source import Source, fold
 from ledgerformer.data.store import JUST_AFTER
 from ledgerformer.data.times import DAY, day_of
 from ledgerformer.data.views import Plan
+from ledgerformer.evaluate.book import Book
 from ledgerformer.evaluate.leaks import suspects
 from ledgerformer.evaluate.overlap import randomness
 from ledgerformer.model.inputs import Inputs
@@ -22,7 +23,7 @@ FEW_MATCHES = 0.03
 SAMPLE_ROWS = 200_000
 
 
-def audit(tables: Tables, inputs: Inputs) -> dict[str, Any]:
+def audit(tables: Tables, inputs: Inputs, book: Book) -> dict[str, Any]:
     """Counts and column names only: nothing here identifies a customer."""
     data, outcomes, schema = inputs.data, tables.outcomes, inputs.data.schema
     described = {"examples": _table(tables, tables.source, len(data), schema.request)}
@@ -70,7 +71,7 @@ def audit(tables: Tables, inputs: Inputs) -> dict[str, Any]:
         )
     zone = tables.clock.zone
     return {
-        "warnings": [*leaks, *notes, *_split_notes(tables, outcomes)],
+        "warnings": [*leaks, *notes, *book.warnings, *_split_notes(tables, outcomes)],
         "task": outcomes.task,
         "treatment": treatment,
         "split": outcomes.split,

@@ -6,17 +6,19 @@ import numpy as np
 
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.dataset import Dataset, Tables
+from ledgerformer.data.decisions import TEST, TRAIN
 from ledgerformer.data.groups import column_for, groups_of
 from ledgerformer.data.labels import FLAGS, choices, refuse
 from ledgerformer.data.source import fold
 from ledgerformer.data.spelling import as_numbers
 
-THIN_SHARE = 0.2
+THIN_SHARE, FILES = 0.2, "(file)"
 DECISIONS = FLAGS | {"approved": 1, "accepted": 1, "declined": 0, "rejected": 0}
 
 
 @dataclass(frozen=True)
 class Book:
+    warnings: list[str]
     champion: Array | None  # higher is riskier; infinite where it has no score
     declined: Array
     exposure: Array | None
@@ -25,9 +27,9 @@ class Book:
     thin_files: str | None  # their definition, in words
 
     @classmethod
-    def read(cls, tables: Tables, data: Dataset, rows: Array) -> "Book":
-        """`rows` are the training examples, which say what a short history is."""
-        examples, schema = tables.task.decisions, data.schema
+    def read(cls, tables: Tables, data: Dataset) -> "Book":
+        examples, schema, outcomes = tables.task.decisions, data.schema, tables.outcomes
+        rows = outcomes.rows(TEST) if len(outcomes.rows(TEST)) else outcomes.rows(TRAIN)  # as histories grow
 
         def numbers(name: str, role: str) -> Array:
             source, values = column_for(tables, schema, name, f"examples.{role}")
@@ -60,11 +62,25 @@ class Book:
             if examples.thin_file
             else _thin(data, rows)
         )
-        segments = {"File": {"thin": thin, "others": ~thin}} if words else {}
+        segments = {FILES: {"thin": thin, "others": ~thin}} if words else {}
         named = {*tables.source.names, *(tables.profile.source.names if tables.profile else ())}
+        declined = (
+            marks(examples.approved, "approved") == 0 if examples.approved else np.zeros(len(data), bool)
+        )
+        warnings = [
+            f"{name} is in neither the examples nor the profile, so it has no fairness table."
+            for name in tables.task.protected
+            if fold(name) not in named
+        ]
+        if len(odd := np.flatnonzero(declined & outcomes.labelled)):
+            warnings.append(
+                f"{len(odd):,} declined examples have a label, and are learnt from and judged. "
+                "Unless their outcome is really known, leave it empty."
+            )
         return cls(
+            warnings,
             champion,
-            marks(examples.approved, "approved") == 0 if examples.approved else np.zeros(len(data), bool),
+            declined,
             numbers(examples.exposure, "exposure") if examples.exposure else None,
             segments | {name: groups(name, "examples.segments") for name in examples.segments},
             {name: groups(name, "protected") for name in tables.task.protected if fold(name) in named},

@@ -11,7 +11,7 @@ from ledgerformer.data.dataset import Tables
 from ledgerformer.data.decisions import TEST, VALID
 from ledgerformer.evaluate.ablation import ablation, sample_of
 from ledgerformer.evaluate.book import Book
-from ledgerformer.evaluate.metrics import Measure, Ranking, compare, defined
+from ledgerformer.evaluate.metrics import Ranking, compare, defined
 from ledgerformer.evaluate.policy import Lending
 from ledgerformer.evaluate.tasks import JUDGES
 from ledgerformer.evaluate.tasks.binary import Chances
@@ -28,102 +28,138 @@ def judges_of(tables: Tables, target: Target) -> Callable[[Array], Judge]:
     return lambda rows: JUDGES[target.task](target, task.policy, outcomes.label[rows], outcomes.weight[rows])
 
 
-def comparison(
-    tables: Tables, inputs: Inputs, book: Book, fitted: Fitted, references: dict[str, Array]
-) -> dict[str, Any]:
-    task, outcomes, predictor, data = tables.task, tables.outcomes, fitted.predictor, inputs.data
-    test, judged, design = outcomes.rows(TEST), fitted.judged, predictor.networks.design
-    rows, judge_of = test if len(test) else judged, judges_of(tables, predictor.target)
-    judge, customers, seed, shipped = judge_of(rows), data.customers[rows], task.train.seed, predictor.shipped
-    if book.champion is not None:  # only its order is known, so it stands as ranks
-        references = references | {
-            "champion": (np.unique(book.champion, return_inverse=True)[1] + 0.5) / len(data)
+class Comparison:
+    """`references` are other scores of all examples, to show beside the arms."""
+
+    def __init__(
+        self, tables: Tables, inputs: Inputs, book: Book, fitted: Fitted, references: dict[str, Array]
+    ) -> None:
+        self.tables, self.data, self.book, self.fitted = tables, inputs.data, book, fitted
+        self.task, self.outcomes, self.predictor = tables.task, tables.outcomes, fitted.predictor
+        self.tested = bool(len(test := self.outcomes.rows(TEST)))
+        self.rows, self.judge_of = (
+            test if self.tested else fitted.judged,
+            judges_of(tables, self.predictor.target),
+        )
+        self.judge, self.shipped = self.judge_of(self.rows), self.predictor.shipped
+        self.lead, self.challenger = (
+            next(iter(self.judge.titles)),
+            "hybrid" if self.shipped == "trees" else self.shipped,
+        )
+        if book.champion is not None:  # only its order is known, so it stands as ranks
+            ranks = np.unique(book.champion, return_inverse=True)[1]
+            references = references | {"champion": (ranks + 0.5) / len(ranks)}
+        scores = fitted.scores(np.arange(len(self.data))) | {
+            name: own[:, None] for name, own in references.items()
         }
-    everywhere = fitted.scores(np.arange(len(data))) | {
-        name: own[:, None] for name, own in references.items()
-    }
-    scores = {arm: own[rows] for arm, own in everywhere.items()}
-    measures = {arm: judge.measure(own) for arm, own in scores.items()}
-    ranks_only = ["champion"] * (book.champion is not None)
-    measures |= {arm: _without_brier(measures[arm]) for arm in ranks_only}
-    figures, lead = compare(measures, judge.weight, customers, "trees", seed), next(iter(judge.titles))
-    challenger = "hybrid" if shipped == "trees" else shipped
-    with np.errstate(invalid="ignore", divide="ignore"):
-        validated = {
-            arm: judge_of(judged).measure(own)(outcomes.weight[judged])
-            for arm, own in fitted.scores(judged).items()
+        self.scores = {arm: own[self.rows] for arm, own in scores.items()}
+        self.checks = Validation(
+            inputs, self.outcomes, book, self.judge_of, scores, self.shipped, self.rows, self.task.train.seed
+        )
+
+    def report(self) -> dict[str, Any]:
+        task, judge, checks, design = self.task, self.judge, self.checks, self.predictor.networks.design
+        figures = self._compared(list(self.scores), "trees")
+        return {
+            "verdict": self._verdict(self.challenger, "trees", figures),
+            "task": task.task,
+            "simulated": task.simulated,
+            "shipped": self.shipped,
+            "choice": choice_of(self.fitted, task.model.fusion),
+            "network": {
+                "encoder": design.backbone.encoder,
+                "adapt": design.adapt,
+                "fusion": task.model.fusion,
+            },
+            "surprise": self.predictor.surprise and self.predictor.surprise.stream,
+            "evaluated_on": "test" if self.tested else "validation",
+            "horizon": task.decisions.horizon,
+            "rows": len(self.rows),
+            "customers": len(np.unique(self.data.customers[self.rows])),
+            "base_rate": judge.observed(self.outcomes.mean(self.rows)),
+            "mean_score": float(np.average(checks.score[self.rows], weights=judge.weight)),
+            "metrics": judge.titles,
+            **figures,
+            "validation": self._validation(),
+            **judge.details(self.scores, self.shipped, self.predictor.blends[self.shipped]),
+            "vintages": checks.vintages(),
+            "thin_files": self.book.thin_files,
+            "segments": checks.segments(
+                ["trees", self.challenger, *["champion"] * ("champion" in self.scores)]
+            ),
+            "fairness": checks.fairness(task.policy.approval_rate if isinstance(judge, Chances) else None),
+            "unseen": checks.unseen(),
+            **self._champion(),
+            **self._policy(),
+            **self._parts_of_the_model(),
         }
-    checks = Validation(inputs, outcomes, book, judge_of, everywhere, shipped, rows, seed)
-    where = f"on the {'test' if len(test) else 'validation'} rows"
-    report = {
-        "verdict": verdict_of(challenger, "trees", figures["lift"][challenger][lead], judge, where),
-        "task": task.task,
-        "simulated": task.simulated,
-        "shipped": shipped,
-        "choice": choice_of(fitted, task.model.fusion),
-        "network": {"encoder": design.backbone.encoder, "adapt": design.adapt, "fusion": task.model.fusion},
-        "surprise": predictor.surprise and predictor.surprise.stream,
-        "evaluated_on": "test" if len(test) else "validation",
-        "horizon": task.decisions.horizon,
-        "rows": len(rows),
-        "customers": len(np.unique(customers)),
-        "base_rate": judge.observed(outcomes.mean(rows)),
-        "mean_score": float(np.average(checks.score[rows], weights=judge.weight)),
-        "metrics": judge.titles,
-        **figures,
-        "validation": {
+
+    def _compared(self, arms: list[str], baseline: str) -> dict[str, Any]:
+        measures = {arm: self.judge.measure(self.scores[arm]) for arm in arms}
+        if self.book.champion is not None:
+            ranked = measures["champion"]
+            measures["champion"] = lambda weight: ranked(weight) | {"brier": np.nan}
+        return compare(
+            measures, self.judge.weight, self.data.customers[self.rows], baseline, self.task.train.seed
+        )
+
+    def _verdict(self, arm: str, other: str, figures: dict[str, Any]) -> str:
+        where = f"on the {'test' if self.tested else 'validation'} rows"
+        return verdict_of(arm, other, figures["lift"][arm][self.lead], self.judge, where)
+
+    def _validation(self) -> dict[str, Any]:
+        fitted, predictor, judge = self.fitted, self.predictor, self.judge_of(self.fitted.judged)
+        with np.errstate(invalid="ignore", divide="ignore"):
+            found = {
+                arm: judge.measure(own)(judge.weight) for arm, own in fitted.scores(fitted.judged).items()
+            }
+        return {
             "on": "the valid rows"
-            if len(outcomes.rows(VALID))
+            if len(self.outcomes.rows(VALID))
             else "held-out customers of the training rows",
-            "rows": len(judged),
+            "rows": len(fitted.judged),
             "folds": len(predictor.trees.boosters) // predictor.target.outputs,
             "networks": len(predictor.networks.weights),
-            lead: {arm: defined(own[lead]) for arm, own in validated.items()},
+            self.lead: {arm: defined(own[self.lead]) for arm, own in found.items()},
             "gain_in_standard_errors": fitted.gain,
             "blends": {arm: asdict(blend) for arm, blend in predictor.blends.items()},
-        },
-        **judge.details(scores, shipped, predictor.blends[shipped]),
-        "vintages": checks.vintages(),
-        "thin_files": book.thin_files,
-        "segments": checks.segments(["trees", challenger, *["champion"] * ("champion" in scores)]),
-        "fairness": checks.fairness(task.policy.approval_rate if isinstance(judge, Chances) else None),
-        "unseen": checks.unseen(),
-    }
-    if "champion" in scores:
-        pair = {arm: measures[arm] for arm in ("champion", shipped)}
-        lift = compare(pair, judge.weight, customers, "champion", seed)["lift"][shipped]
-        unscored = 0 if book.champion is None else int(np.isinf(book.champion[rows]).sum())
-        report["champion"] = {
-            "lift": lift,
-            "verdict": verdict_of(shipped, "champion", lift[lead], judge, where),
-            "unscored": unscored,
         }
-    if isinstance(judge, Chances):
-        exposure = None if book.exposure is None else book.exposure[rows]
-        lending = Lending(
-            judge.label[:, 0],
-            judge.standing,
-            exposure,
-            customers,
-            {arm: own[:, 0] for arm, own in scores.items()},
-        )
-        rivals = (shipped, "champion") if "champion" in scores else (challenger, "trees")
-        report["policy"] = lending.figures(task.policy.approval_rate, *rivals, seed)
-    unseen = test if len(test) else outcomes.rows(VALID)  # what ships has learnt from all other rows
-    if task.decisions.auxiliary and len(unseen):
-        heads = zip(
-            task.decisions.auxiliary, outcomes.auxiliary[unseen].T, fitted.heads[unseen].T, strict=True
-        )
-        weight = outcomes.weight[unseen]
-        report["auxiliary"] = {
-            name: defined(Ranking(label, own).metrics(weight)[0]) for name, label, own in heads
+
+    def _champion(self) -> dict[str, Any]:
+        if "champion" not in self.scores:
+            return {}
+        figures, column = self._compared(["champion", self.shipped], "champion"), self.book.champion
+        found = {
+            "lift": figures["lift"][self.shipped],
+            "verdict": self._verdict(self.shipped, "champion", figures),
         }
-    if len(data.schema.declared) > 1 and len(unseen):
-        some = sample_of(unseen, tables.customers.lots(seed))
-        sample = data.moved(some, data.as_of[some], None, None)
-        report["ablation"] = ablation(predictor, sample, judge_of(some), seed, task.train.device)
-    return report
+        return {
+            "champion": found | {"unscored": 0 if column is None else int(np.isinf(column[self.rows]).sum())}
+        }
 
+    def _policy(self) -> dict[str, Any]:
+        if not isinstance(judge := self.judge, Chances):
+            return {}
+        exposure = None if self.book.exposure is None else self.book.exposure[self.rows]
+        risks = {arm: own[:, 0] for arm, own in self.scores.items()}
+        lending = Lending(judge.label[:, 0], judge.standing, exposure, self.data.customers[self.rows], risks)
+        rivals = (self.shipped, "champion") if "champion" in risks else (self.challenger, "trees")
+        return {"policy": lending.figures(self.task.policy.approval_rate, *rivals, self.task.train.seed)}
 
-def _without_brier(measure: Measure) -> Measure:
-    return lambda weight: measure(weight) | {"brier": np.nan}
+    def _parts_of_the_model(self) -> dict[str, Any]:
+        """Its other heads and its streams. What ships has learnt from all rows but the valid and the test."""
+        found: dict[str, Any] = {}
+        rows, data, train = (
+            self.rows if self.tested else self.outcomes.rows(VALID),
+            self.data,
+            self.task.train,
+        )
+        for at, name in enumerate(self.task.decisions.auxiliary if len(rows) else ()):
+            ranking = Ranking(self.outcomes.auxiliary[rows, at], self.fitted.heads[rows, at])
+            found.setdefault("auxiliary", {})[name] = defined(ranking.metrics(self.outcomes.weight[rows])[0])
+        if len(data.schema.declared) > 1 and len(rows):
+            rows = sample_of(rows, self.tables.customers.lots(train.seed))
+            found["ablation"] = ablation(
+                self.predictor, data.only(rows), self.judge_of(rows), train.seed, train.device
+            )
+        return found

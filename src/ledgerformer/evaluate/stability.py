@@ -1,11 +1,13 @@
 """Periods, and the population stability index."""
 
 import numpy as np
+from scipy.stats import chi2
 
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.times import DAY, wall_clock, weekday
 
 PERIODS = ("day", "week", "month", "quarter", "year")
+SHIFTED, CHANCE = 0.25, 1e-4  # a PSI, and the chance that noise alone passes for a shift
 
 
 def periods_of(times: Array, zone: str, every: str) -> tuple[list[str], Array]:
@@ -34,3 +36,10 @@ def psi(expected: Array, found: Array) -> float:
     used = (expected > 0) | (found > 0)
     a, b = (np.maximum(own[used], 0.5) / own.sum() for own in (expected, found))
     return float((b - a) @ np.log(b / a))
+
+
+def has_shifted(expected: Array, found: Array, customers: list[int]) -> bool:
+    """Few customers give a large PSI by chance, however many rows they have, so it must be beyond that."""
+    bins = int(((expected + found) > 0).sum())
+    noise = chi2.isf(CHANCE, max(bins - 1, 1)) * sum(1 / count for count in customers)
+    return bool(psi(expected, found) > max(SHIFTED, noise))

@@ -8,12 +8,12 @@ import numpy as np
 
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.decisions import PARTS, UNUSED, Outcomes
-from ledgerformer.data.groups import FEWEST_CUSTOMERS
+from ledgerformer.data.groups import FEWEST_CUSTOMERS, MISSING, OTHERS
 from ledgerformer.evaluate.book import Book
-from ledgerformer.evaluate.metrics import Measure, compare, defined
+from ledgerformer.evaluate.metrics import Measure, compare
 from ledgerformer.evaluate.overlap import separation
 from ledgerformer.evaluate.policy import Queue
-from ledgerformer.evaluate.stability import PERIODS, binned, periods_of, psi, score_edges
+from ledgerformer.evaluate.stability import PERIODS, binned, has_shifted, periods_of, psi, score_edges
 from ledgerformer.evaluate.tasks.judge import Judge
 from ledgerformer.model.inputs import Inputs
 
@@ -69,49 +69,50 @@ class Validation:
         """Training rows are scored out of fold. The PSI is against them."""
         data, part = self.inputs.data, self.outcomes.part
         rows = np.flatnonzero(self.outcomes.labelled & (part != UNUSED) & np.isfinite(self.score))
-        zone, first = (
-            data.schema.request.clocks["time"].zone,
-            self.score[rows[part[rows] == part[rows].min()]],
-        )
+        zone, first = data.schema.request.clocks["time"].zone, rows[part[rows] == part[rows].min()]
         cuts = (periods_of(data.as_of[rows], zone, every) for every in PERIODS)
         names, period = next(
             cut
             for every, cut in zip(PERIODS, cuts, strict=True)
             if len(cut[0]) <= MOST_VINTAGES or every == "year"
         )
-        edges, found = score_edges(first), []
+        edges, found = score_edges(self.score[first]), []
         for at, kind in np.unique(np.column_stack([period, part[rows]]), axis=0):
             own = rows[(period == at) & (part[rows] == kind)]
             if figures := self.group(own, [self.shipped]):
-                shift = psi(binned(first, edges), binned(self.score[own], edges))
-                found.append({"period": names[at], "part": PARTS[kind], "psi": shift} | figures)
+                counts = [binned(self.score[each], edges) for each in (first, own)]
+                shifted = has_shifted(
+                    counts[0], counts[1], [len(np.unique(data.customers[each])) for each in (first, own)]
+                )
+                found.append(
+                    {"period": names[at], "part": PARTS[kind], "psi": psi(*counts), "shifted": shifted}
+                    | figures
+                )
         return found
 
     def fairness(self, rate: float | None) -> dict[str, Any]:
         """Approvals count everyone who applied in the judged period, whether or not they have a label."""
-        applicants, found = np.union1d(self.rows, self._unlabelled(self.rows)), {}
+        data, part = self.inputs.data, self.outcomes.part
+        then = (data.as_of >= data.as_of[self.rows].min()) & (data.as_of <= data.as_of[self.rows].max())
+        then &= np.isin(part, (*np.unique(part[self.rows]), UNUSED)) & ~self.outcomes.labelled
+        applicants, found = np.union1d(self.rows, np.flatnonzero(then & np.isfinite(self.score))), {}
         weight = self.outcomes.weight[applicants]
         approved = Queue(self.score[applicants]).approved(weight, rate or 1)
         for column, groups in self.book.protected.items():
-            own = {
-                name: self.group(self.rows[mask[self.rows]], [self.shipped]) for name, mask in groups.items()
-            }
-            found[column] = {name: figures for name, figures in own.items() if figures}
+            masks = {name: mask[applicants] & (weight > 0) for name, mask in groups.items()}
             rates = {
-                name: np.average(approved, weights=weight * groups[name][applicants])
-                for name in found[column]
+                name: float(np.average(approved, weights=weight * mask))
+                for name, mask in masks.items()
+                if len(np.unique(data.customers[applicants[mask]])) >= FEWEST_CUSTOMERS
             }
-            for name, value in rates.items() if rate else ():
-                found[column][name] |= {
-                    "approval_rate": float(value),
-                    "approval_ratio": defined(value / (max(rates.values()) or np.nan)),
-                }
+            best = max((own for name, own in rates.items() if name not in (OTHERS, MISSING)), default=0)
+            found[column] = {
+                name: {"applicants": int(masks[name].sum())}
+                | ({"approval_rate": own, "approval_ratio": own / best if best else None} if rate else {})
+                | (self.group(self.rows[groups[name][self.rows]], [self.shipped]) or {})
+                for name, own in rates.items()
+            }
         return found
-
-    def _unlabelled(self, beside: Array) -> Array:
-        as_of, part = self.inputs.data.as_of, self.outcomes.part
-        among = np.isin(part, (*np.unique(part[beside]), UNUSED)) & (as_of >= as_of[beside].min())
-        return np.flatnonzero(among & ~self.outcomes.labelled & np.isfinite(self.score))
 
     def unseen(self) -> dict[str, Any] | None:
         """How far the applicants without a label lie outside the labelled ones of the same dates."""

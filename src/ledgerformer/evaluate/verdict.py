@@ -3,10 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
+from ledgerformer.evaluate.book import FILES
 from ledgerformer.evaluate.tasks.judge import LOWER_IS_BETTER, Judge
 from ledgerformer.model.fitting import Fitted
 
-FOUR_FIFTHS, UNSTABLE, MISCALIBRATED = 0.8, 0.25, 0.2
+FOUR_FIFTHS, MISCALIBRATED = 0.8, 0.2
 
 
 def verdict_of(arm: str, other: str, lift: dict[str, float | None], judge: Judge, where: str) -> str:
@@ -41,20 +42,22 @@ def summary_of(report: Mapping[str, Any]) -> list[str]:
         new, old = (policy["arms"][policy[side]]["bad_rate"]["value"] for side in ("challenger", "incumbent"))
         found.append(
             f"Approving {policy['approval_rate']:.0%}, the bad rate is {new:.2%} "
-            f"by the {policy['challenger']} and {old:.2%} by the {policy['incumbent']}."
+            f"by the {policy['challenger']} and {old:.2%} "
+            f"by the {policy['incumbent']}{', which ship' * (shipped == policy['incumbent'])}."
         )
         predicted, observed = report["mean_score"], report["base_rate"]
         off = abs(predicted - observed) > MISCALIBRATED * observed
         advice = ": check its calibration" * off
         found.append(f"The model expects {predicted:.2%} to go bad, and {observed:.2%} did{advice}.")
     lead, title = next(iter(report["metrics"].items()))
-    thin, overall = report["segments"].get("File", {}).get("thin"), report["arms"][shipped][lead]["value"]
+    thin, overall = report["segments"].get(FILES, {}).get("thin"), report["arms"][shipped][lead]["value"]
     if thin and None not in (overall, value := thin["arms"][shipped]["value"]):
         found.append(f"For thin files its {title} is {value:.3f}, against {overall:.3f} overall.")
-    if worst := max(report["vintages"], key=lambda own: own["psi"], default=None):
-        state = "has shifted" if worst["psi"] > UNSTABLE else "is stable"
+    if len({own["period"] for own in report["vintages"]}) > 1:
+        worst = max(report["vintages"], key=lambda own: (own["shifted"], own["psi"]))
+        state = "has shifted" if worst["shifted"] else "shows no clear shift"
         found.append(
-            f"The score {state} across vintages: its largest PSI is {worst['psi']:.2f}, in {worst['period']}."
+            f"The score {state} across vintages: its PSI reaches {worst['psi']:.2f} in {worst['period']}."
         )
     for column, groups in report["fairness"].items():
         ratios = {

@@ -4,10 +4,10 @@ import os
 import re
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from ledgerformer.data.dataset import Schema
 from ledgerformer.data.source import fold
@@ -35,12 +35,15 @@ CAUSES = {
 _BLANK = re.compile(r"\{(\w+)\}")
 
 
+def _quoted(code: Any) -> Any:
+    if not isinstance(code, str):
+        raise ValueError("put the code in quotes, as YAML reads 014 as the number 12.")
+    return code
+
+
 class Entry(Section):
-    code: str | None = None
+    code: Annotated[str, BeforeValidator(_quoted)] | None = None
     text: str | None = None  # {evidence} stands for the usual sentence
-
-
-_USUAL = Entry()
 
 
 class Wording(Section):
@@ -78,11 +81,12 @@ class Catalogue:
         self.months = own.months or usual.months
 
     def code(self, player: Player, cause: str | None) -> str:
-        return self._entry(player, cause).code or code_of(player, cause)
+        return self._chosen(player, cause, "code") or code_of(player, cause)
 
-    def _entry(self, player: Player, cause: str | None) -> Entry:
-        table = fold(player.table.removesuffix(INCOMING))
-        return self.reasons.get(code_of(player, cause)) or self.reasons.get(table) or _USUAL
+    def _chosen(self, player: Player, cause: str | None, part: str) -> str | None:
+        """The reason's own code or text or, failing that, its table's."""
+        keys = (code_of(player, cause), fold(player.table.removesuffix(INCOMING))) if self.reasons else ()
+        return next(filter(None, (getattr(self.reasons.get(key), part, None) for key in keys)), None)
 
     def stream(self, name: str) -> str:
         table = name.removesuffix(INCOMING)
@@ -106,8 +110,10 @@ class Catalogue:
             for name, own in evidence.facts.items()
         }
         sentence = _filled(self.sentences[evidence.sentence], names | facts)
+        if limit := evidence.limit:
+            sentence += " " + _filled(self.words[limit[0]], {"limit": self._spelt("", limit[1])})
         usual = {"evidence": sentence[:1].upper() + sentence[1:]}
-        return _filled(self._entry(player, evidence.cause).text or "{evidence}", names | usual)
+        return _filled(self._chosen(player, evidence.cause, "text") or "{evidence}", names | usual)
 
     def _spelt(self, field: str, value: Any) -> str:
         if isinstance(value, Special):
@@ -119,7 +125,11 @@ class Catalogue:
         if isinstance(value, np.datetime64):
             year, month = divmod(int(value.astype(np.int64)), 12)
             return _filled(self.words["month"], {"name": self.months[month], "year": str(1970 + year)})
-        digits = f"{value:,.{0 if abs(value) >= 1_000 else 2}f}" if abs(value) >= 0.1 else f"{value:.2g}"
+        digits = (
+            f"{value:{',' * (abs(float(value)) >= 10_000)}.{0 if abs(value) >= 1_000 else 2}f}"
+            if abs(value) >= 0.1
+            else f"{value:.2g}"
+        )
         return self.names.get(fold(f"{field}={value:g}")) or digits.removesuffix(".00")
 
 
@@ -132,6 +142,12 @@ def _require_known(wording: Wording, schema: Schema) -> None:
     usual, players = _shipped("en"), players_of(schema)
     tables = [fold(table) for table in schema.tokenisers]
     codes = [code_of(own, cause) for own in players for cause in CAUSES.get(own.field, [None])]
+    values = {
+        fold(f"{table}.{field.name}"): field.values
+        for table, tokeniser in schema.tokenisers.items()
+        for field in tokeniser.fields
+        if field.kind == "category"
+    }
     known = {
         "names": tables + codes,
         "reasons": tables + codes,
@@ -143,6 +159,9 @@ def _require_known(wording: Wording, schema: Schema) -> None:
             if (fold(key) if section in ("names", "reasons") else key).partition("=")[0] not in options:
                 raise InputError(f"{section}: the model has no '{key}'. {suggest(key, options)}")
             if section == "names":
+                field, _, name = fold(key).partition("=")
+                if name and field in values and name not in values[field]:
+                    raise InputError(f"names: {field} has no value '{name}'. {suggest(name, values[field])}")
                 continue
             ours = "{evidence}" if section == "reasons" else getattr(usual, section)[key]
             blanks = {*_BLANK.findall(ours), *(["stream", "field"] if section != "words" else [])}

@@ -11,7 +11,7 @@ from ledgerformer.explain.shares import Shares
 from ledgerformer.explain.variants import GRAPH, TIMING, Player
 from ledgerformer.spec.task import INCOMING
 
-MOST, SLIGHT = 4, 0.01  # a share under this part of the largest either way is no principal reason
+MOST, SLIGHT = 4, 0.01  # a share under this part of the largest is no principal reason
 _WHERE = {"stream": pl.String, "field": pl.String, "contribution": pl.Float64}
 REASONS = pl.List(pl.Struct({"code": pl.String, "text": pl.String, **_WHERE}))
 CONTRIBUTIONS = pl.List(pl.Struct(_WHERE))
@@ -54,5 +54,5 @@ def _principal(shares: Shares, example: int, catalogue: Catalogue) -> list[dict[
         | where(player)
         | {"contribution": float(total)}
         for code, (total, player, evidence) in ranked
-        if total > SLIGHT * np.abs(own).max() > 1e-12
+        if total > SLIGHT * own.max() > 1e-12
     ]

@@ -238,7 +238,7 @@ class Reference:
     def _of(cls, data: Dataset, rows: Array, margins: Array) -> "Reference":
         step = -(-len(rows) // SAMPLE_EXAMPLES)
         rows, margins = rows[::step], margins[::step]
-        data, everyone = data.moved(rows, data.as_of[rows], None, None), np.arange(len(rows))
+        data, everyone = data.only(rows), np.arange(len(rows))
         tables = {name: (block.codes, everyone, 1) for name, block in data.static.items()}
         rhythms = {}
         for name, plan in data.plans.items():

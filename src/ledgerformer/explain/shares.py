@@ -59,7 +59,7 @@ def shares_of(predictor: Predictor, reference: Reference, data: Dataset, device:
     sizes = sum(plan.count for plan in data.plans.values()) + np.full(len(data), 4 * ROW_EVENTS)
     for part in pack(sizes, CHUNK_EVENTS // 4):
         rows = np.arange(len(data))[part]
-        variants = Variants(data.moved(rows, data.as_of[rows], None, None), reference)
+        variants = Variants(data.only(rows), reference)
         read = np.flatnonzero(_read(predictor, variants))
         alone = np.eye(len(variants.players), dtype=bool)[read]
         everything = np.ones((1, len(variants.players)), bool)

@@ -4,6 +4,10 @@ sentences:
   missing: "{field} is missing."
   date_past: "{field} was {days} ago."
   date_ahead: "{field} is {days} away."
+  date: "{field} was {days} ago, where {typical} is typical."
+  dates: "{field} of {stream} falls {mean} days after the event on average, where {typical} is typical."
+  amount: "{field} of {stream}: {mean}, where {typical} is typical."
+  never: "{field} “{value}” in none of {total} {stream}, where {typical}% is typical."
   words: "{field} mentions “{value}”."
   amounts: "{field} of {stream}: {mean} on average, from {least} to {most}, and latest {latest}. Typical is {typical}."
   too_many: "{field} “{value}” in {count} of {total} {stream}, latest {month}."
@@ -30,6 +34,8 @@ words:
   missing: missing
   rare: an uncommon value
   incoming: "incoming {stream}"
+  lookback: "Only the last {limit} count."
+  latest: "Only the latest {limit} count."
   day: "{count} day"
   days: "{count} days"
   month: "{name} {year}"

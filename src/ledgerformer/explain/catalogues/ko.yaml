@@ -4,6 +4,10 @@ sentences:
   missing: "{field} 정보가 없습니다."
   date_past: "{field} 날짜가 {days} 전입니다."
   date_ahead: "{field} 날짜까지 {days} 남았습니다."
+  date: "{field} 날짜가 {days} 전입니다(일반적인 경우: {typical} 전)."
+  dates: "{stream}의 {field} 날짜는 평균 {mean}일 뒤입니다(일반적인 경우: {typical}일 뒤)."
+  amount: "{stream}의 {field} 값이 {mean}입니다(일반적인 값: {typical})."
+  never: "{stream} {total}건 중 {field} 값이 ‘{value}’인 경우가 없습니다(일반적인 비율: {typical}%)."
   words: "{field}에 ‘{value}’ 표현이 들어 있습니다."
   amounts: "{stream}의 {field} 값은 평균 {mean}, 최저 {least}, 최고 {most}, 최근 {latest}입니다(일반적인 값: {typical})."
   too_many: "{stream} {total}건 중 {count}건의 {field} 값이 ‘{value}’입니다(최근: {month})."
@@ -30,6 +34,8 @@ words:
   missing: 없음
   rare: 드문 값
   incoming: "수취 {stream}"
+  lookback: "최근 {limit}의 기록만 반영합니다."
+  latest: "최근 {limit}건만 반영합니다."
   day: "{count}일"
   days: "{count}일"
   month: "{year}년 {name}"
