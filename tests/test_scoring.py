@@ -71,7 +71,7 @@ def test_a_row_scores_the_same_alone_and_beside_a_long_history(model, tables, sc
 
 
 def test_eight_rows_score_the_same_in_batches_of_seven(model, tables, scores, monkeypatch):
-    monkeypatch.setattr("ledgerformer.model.batches.timeline.CHUNK_EXAMPLES", 7)
+    monkeypatch.setattr("ledgerformer.model.batches.timeline.TimelineBatcher.most_examples", 7)
     same(hybrid(model, tables | {"examples": tables["examples"][:8]}), scores[:8])
 
 

@@ -60,7 +60,7 @@ class Tradeline(Encoder):
 
     def _accounts(self, table: Tensor, batch: ReportBatch, rows: Tensor) -> Tensor:
         """[tokens, width]"""
-        rows = tiled(lambda x: (self.narrow(x),), rows)[0].float()
+        rows = tiled(lambda x: (self.narrow(F.layer_norm(x, x.shape[1:])),), rows)[0].float()
         months = embedded(rows, batch.months).view(-1, self.fold.in_features)
         return tiled(lambda x: (self.fold(x),), months)[0] + embedded(table, batch.timing)
 
