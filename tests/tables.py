@@ -80,6 +80,18 @@ def task_of(tables, **changes):
     return lf.Task(**keys_of(tables, **changes))
 
 
+def linked(tables):
+    """A survival task whose payments are a graph, for the `tradeline` encoder."""
+    changed = {
+        "payments": tables["payments"]
+        .drop("merchant")
+        .with_columns(to=(pl.col("customer") * 7 + pl.col("time").dt.day()) % 250),
+        "examples": tables["examples"].with_columns(months=3 - pl.col("label") * (pl.col("customer") % 3)),
+    }
+    roles = {"payments": {"counterparty": "to"}, "examples": {"duration": "months"}}
+    return task_of(tables | changed, task="survival", model={"encoder": "tradeline"}, **roles)
+
+
 def write_task(folder, tables, **changes):
     for name, frame in tables.items():
         frame.write_parquet(folder / f"{name}.parquet")

@@ -127,3 +127,19 @@ def test_bad_input_gets_one_message_and_leaves_no_output(run, tables, tmp_path, 
     assert (code, out, error.count("\n")) == (2, "", 1)
     assert [word for word in words if word not in error] == []
     assert set(tmp_path.iterdir()) == before
+
+
+def test_explain_writes_reasons_a_page_and_importances(run, model, tables, tmp_path):
+    model.save(tmp_path / "model")
+    task = write_task(tmp_path, tables | {"examples": tables["examples"][::12]})
+
+    def explain(out, *options):
+        assert run("explain", "model", task, "--out", out, *options)[0] == 0
+        return tmp_path / out
+
+    for _ in range(2):  # an earlier output may be replaced
+        reasons = pl.read_parquet(explain("reasons.parquet", "--catalogue", "ko"))
+        assert "Principal reasons" in explain("page.html", "--row", 3).read_text(encoding="utf-8")
+        assert "amount" in pl.read_csv(explain("importance.csv", "--importance"))["field"]
+    assert reasons.columns[:4] == ["customer", "as_of", "score", "reasons"]
+    assert reasons["reasons"].explode().struct["text"].str.contains("니다").all()

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 import pytest
-from tables import hybrid, task_of
+from tables import hybrid, linked, task_of
 
 import ledgerformer as lf
 
@@ -49,6 +49,20 @@ def test_folders_of_format_version_1_give_what_they_gave(tables):
     np.testing.assert_allclose(scores[::24], expected["scores"], atol=1e-5)
     vectors = lf.Base.load(stored / "base-1").embed(task_of(tables))["embedding"]
     np.testing.assert_allclose(vectors[700], expected["vector"], atol=1e-4)
+
+
+def test_a_stored_survival_model_gives_its_curve_reasons_and_report(tables):
+    stored, task = Path(__file__).parent / "stored", linked(tables)
+    expected = json.loads((stored / "expected.json").read_text())["survival"]
+    model = lf.Model.load(stored / "survival-1")
+    np.testing.assert_allclose(
+        model.score(task, arm="hybrid")["within_2mo"][::120], expected["curve"], atol=1e-5
+    )
+    found = model.explain(task)[::120]
+    np.testing.assert_allclose(found["reference"], expected["reference"], atol=1e-5)
+    assert [[own["code"] for own in reasons] for reasons in found["reasons"].to_list()] == expected["codes"]
+    assert "Default curve" in model.report.html
+    assert model.monitor(task)["matured_rows"] == 720
 
 
 @pytest.mark.parametrize("name", ["model.json", "trees-1.ubj", "network-0.safetensors"])
