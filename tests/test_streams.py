@@ -77,6 +77,8 @@ def test_a_payment_that_breaks_a_habit_is_surprising(encoder, tmp_path):
     assert model.report["arms"]["trees"]["roc_auc"]["value"] > 0.9
     assert model.score(task).equals(trained.score(task))
     assert "attached" not in str(model.report)
+    page = model.page(task, int(examples["fraud"].arg_true()[-1]))
+    assert page["reasons"][0]["field"] == "shop"
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from ledgerformer.data.months import BACK, Unfolded
 from ledgerformer.data.nodes import Nodes
 from ledgerformer.data.source import Source
 from ledgerformer.data.spelling import as_names, as_numbers, number_share
-from ledgerformer.data.times import NEVER, Clock, shifted, wall_clock
+from ledgerformer.data.times import NEVER, Clock, months_of, shifted
 from ledgerformer.data.tokeniser import Block, Tokeniser
 from ledgerformer.errors import InputError
 
@@ -123,7 +123,7 @@ class Reader:
                 names = as_names(batch[self.roles[role]])
                 index[role] = np.where((names != "").fill_null(False), names.hash(), np.uint64(0))
             if BACK in batch.columns:  # a later report of an account's month replaces an earlier one
-                month = wall_clock(index["time"], layout.clocks["time"].zone).view("M8[us]").astype("M8[M]")
+                month = months_of(index["time"], layout.clocks["time"].zone)
                 account = index["account"]
                 index["id"] = np.where(account == 0, account, mixed(account + month.view(np.uint64)))
             if "sequence" in self.roles:

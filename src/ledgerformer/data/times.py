@@ -216,6 +216,10 @@ def month_of_year(wall: NDArray[np.int64]) -> NDArray[np.int64]:
     return wall.astype("datetime64[us]").astype("datetime64[M]").astype(np.int64) % 12
 
 
+def months_of(times: NDArray[np.int64], zone: str) -> NDArray[np.datetime64]:
+    return wall_clock(times, zone).astype("datetime64[us]").astype("datetime64[M]")
+
+
 def after(times: NDArray[np.int64], duration: str | pl.Series | None, zone: str) -> NDArray[np.int64]:
     """These times moved on by a duration, in calendar days and months of `zone`."""
     if duration is None:

@@ -9,7 +9,7 @@ import numpy as np
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.dataset import Dataset
 from ledgerformer.data.fields import FIRST, NULL, OTHER, PAD, Field, Number, Text
-from ledgerformer.data.times import DAY, HOUR, NEVER, wall_clock
+from ledgerformer.data.times import DAY, HOUR, NEVER, months_of
 from ledgerformer.data.views import Plan
 from ledgerformer.evaluate.metrics import compare
 from ledgerformer.evaluate.stability import binned, has_shifted, periods_of, psi, score_edges
@@ -36,9 +36,8 @@ def _bins(field: Field, codes: Array) -> Array:
     """Null, zero or rare, special codes and common values have a bin each. Others share theirs with a few."""
     if isinstance(field, Number):
         first = FIRST + len(field.special)
-        return np.where(codes < first, codes, first + (codes - first) // (1 if field.discrete else STEP))[
-            :, 0
-        ]
+        own, step = codes[:, 0], 1 if field.discrete else STEP
+        return np.where(own < first, own, first + (own - first) // step)
     every = np.arange(field.size)
     table = np.where(every < FIRST, every, FIRST + LEVELS + every % LEVELS)
     common = field.common[:LEVELS] if isinstance(field, Text) else every[FIRST : FIRST + LEVELS]
@@ -155,11 +154,8 @@ class Baseline:
         stream, ends = data.schema.streams[name], _cut_offs(data.plans[name])[:-1]
         if stream.lookback or stream.max_events or {"attached", "snapshot"} & {*stream.roles}:
             return
-        months, last = (
-            wall_clock(own, stream.zone).view("M8[us]").astype("M8[M]")
-            for own in (times, ends[ends > -NEVER])
-        )
-        first = wall_clock(np.array([start]), stream.zone).view("M8[us]").astype("M8[M]")[0]
+        months, last = (months_of(own, stream.zone) for own in (times, ends[ends > -NEVER]))
+        first = months_of(np.array([start]), stream.zone)[0]
         for month in np.arange(first, last.max(initial=first))[-MOST_MONTHS:]:
             rates = [
                 (months == own).sum() / max((last > own).sum(), 1) for own in (month - 1, month, month + 1)

@@ -9,7 +9,7 @@ from tokenizers.decoders import ByteLevel
 
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.fields import FIRST, NULL, OTHER, PAD, Category, Field, Number, Text
-from ledgerformer.data.times import DAY, after, wall_clock
+from ledgerformer.data.times import DAY, after, months_of
 from ledgerformer.data.tokeniser import Block, Tokeniser
 from ledgerformer.explain.variants import GRAPH, TIMING, Player, Variants
 from ledgerformer.features.graph import OWN, Surroundings
@@ -158,7 +158,7 @@ def _of_events(variants: Variants, example: int, table: str, at: int) -> Evidenc
     }
     if not too_many:
         return Evidence("too_few" if len(found) else "never", facts)
-    facts["month"] = wall_clock(store.time[found[-1:]], stream.zone).view("M8[us]").astype("M8[M]")[0]
+    facts["month"] = months_of(store.time[found[-1:]], stream.zone)[0]
     if store.account is None or not (accounts := len(set(store.account[found].tolist()) - {0})):
         return Evidence("too_many", facts)
     return Evidence("on_one_account" if accounts == 1 else "on_accounts", facts | {"accounts": accounts})
@@ -187,7 +187,7 @@ def _timing(variants: Variants, example: int, table: str) -> Evidence:
     if not usual["count"].median:
         return Evidence("any", facts, "frequency")
     if own["count"] == variants.data.plans[table].cap:  # the history may be any longer
-        own = {key: own[key] for key in ("idle",)}
+        own = {"idle": own["idle"]}
     key = max(own, key=lambda key: usual[key].blame(own[key]) * (int(own[key]) != int(usual[key].median)))
     value, typical = int(own[key]), int(usual[key].median)
     if usual[key].blame(own[key]) < HABITUAL or value == typical:
