@@ -72,9 +72,7 @@ class Model:
             require_table_path(Path(out), task)
         data = self._encoded(task)
         arm = arm or self.shipped
-        columns = self.predictor.columns(
-            self.predictor.margins(data, np.arange(len(data)), arm, task.train.device), arm
-        )
+        columns = self.predictor.columns(self.predictor.blended(data, arm, task.train.device), arm)
         frame = per_example(task, data.index, **columns)
         if out is not None:
             write_table(per_example(None, data.index, **columns), Path(out))

@@ -166,7 +166,8 @@ def _require_ours(path: Path, task: Task) -> None:
 
 def _out_of_fold(tables: Tables, fitted: Fitted) -> dict[str, pl.Series]:
     known = pl.Series(np.isfinite(fitted.margins[NETWORK, :, 0]))
-    scores = fitted.predictor.columns(np.nan_to_num(fitted.margins), "network")
+    margins = fitted.predictor.blends["network"].margins(np.nan_to_num(fitted.margins))
+    scores = fitted.predictor.columns(margins, "network")
     return {
         "part": pl.Series(PARTS).gather(tables.outcomes.part),
         "fold": pl.Series(fitted.fold, dtype=pl.Int8).replace(-1, None),

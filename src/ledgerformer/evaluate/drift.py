@@ -14,7 +14,7 @@ from ledgerformer.data.views import Plan
 from ledgerformer.evaluate.metrics import compare
 from ledgerformer.evaluate.stability import binned, has_shifted, periods_of, psi, score_edges
 from ledgerformer.evaluate.tasks.judge import LOWER_IS_BETTER, Judge
-from ledgerformer.features.scans import window_starts
+from ledgerformer.features.history import recent_counts
 
 UNSEEN, VOLUME, RATE = 0.1, 2.0, 1.5  # alerts: a rise in share, and two factors either way
 FEWEST = 30  # customers that an alert needs
@@ -71,10 +71,7 @@ def _recent(data: Dataset, name: str, window: int) -> Array:
     plan, counts = data.plans[name], np.zeros(len(data))
     for chunk in data.runs[name].chunks(np.arange(len(data)), 10 * SAMPLE_ROWS, SAMPLE_ROWS):
         view = plan.view(chunk, data.runs[name].arrange(chunk)[1])
-        times, first = plan.store.time[view.rows], view.starts[view.run]
-        counts[chunk] = (
-            view.end - window_starts(times, first, view.end, data.as_of[chunk], np.array([window]))[:, 0]
-        )
+        counts[chunk] = recent_counts(plan, view, data.as_of[chunk], window)
     return counts
 
 

@@ -14,7 +14,7 @@ from ledgerformer.data.times import DAY, HOUR, wall_clock
 from ledgerformer.data.tokeniser import Block, Tokeniser
 from ledgerformer.data.views import View
 from ledgerformer.features.graph import Surroundings
-from ledgerformer.features.scans import window_starts
+from ledgerformer.features.history import recent_counts
 from ledgerformer.features.walks import NEIGHBOURS
 
 SAMPLE_EXAMPLES, SAMPLE_EVENTS = 4_000, 256  # the latter of each example
@@ -114,7 +114,7 @@ def habits_of(data: Dataset, name: str, view: View) -> dict[str, Array]:
     """For each example: its events in all and lately, its accounts, and the days since its last and first."""
     plan, first = data.plans[name], view.starts[view.run]
     times, seen = np.append(plan.store.time[view.rows], 0), plan.count > 0
-    lately = view.end - window_starts(times, first, view.end, data.as_of, np.array([LATELY * DAY]))[:, 0]
+    lately = recent_counts(plan, view, data.as_of, LATELY * DAY)
     ages = {"idle": view.end - 1, "tenure": first}
     found = {key: np.where(seen, (data.as_of - times[at]) / DAY, np.nan) for key, at in ages.items()}
     found |= {"count": plan.count, "lately": lately}

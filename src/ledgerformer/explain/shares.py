@@ -36,9 +36,7 @@ def margins_of(predictor: Predictor, variants: Variants, kept: Array, device: st
     found = np.empty((len(example), predictor.target.outputs))
     for part in pack(_costs(variants, kept).ravel(), CHUNK_EVENTS):
         data = variants.of(example[part], kept[sets[part]])
-        found[part] = predictor.blends[arm].margins(
-            predictor.margins(data, np.arange(len(data)), arm, device)
-        )
+        found[part] = predictor.blended(data, arm, device)
     return found.reshape(count, len(kept), -1)
 
 

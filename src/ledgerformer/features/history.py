@@ -49,6 +49,12 @@ def levels_of(field: Field) -> dict[str, int]:
     return levels | {field.pieces[code - FIRST].replace("Ġ", "_"): code for code in field.common[:MAX_LEVELS]}
 
 
+def recent_counts(plan: Plan, view: View, as_of: Array, window: int) -> Array:
+    """How many of its events each example of the view has in the window before its cut-off."""
+    times, first = plan.store.time[view.rows], view.starts[view.run]
+    return np.asarray(view.end - window_starts(times, first, view.end, as_of, np.array([window]))[:, 0])
+
+
 def has_few_levels(field: Field) -> bool:
     """Such a field, a status for one, is counted in every window."""
     return len(levels_of(field)) <= 12 and (not isinstance(field, Number) or field.discrete)

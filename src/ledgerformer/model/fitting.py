@@ -60,15 +60,16 @@ def fit_predictor(
     """
     task, outcomes, data, (valid, test) = tables.task, tables.outcomes, inputs.data, judges
     surprise, device = Surprise.learn(base, data.schema, task.model.monotone), task.train.device
+    unseen = _unseen(tables, base)
     if surprise:
         # A base is less surprised by the events that it learnt from, so those examples go without.
-        fresh, nats = np.flatnonzero(_unseen(tables, base)), np.full((len(data), 2), np.nan, np.float32)
+        fresh, nats = np.flatnonzero(unseen), np.full((len(data), 2), np.nan, np.float32)
         nats[fresh] = surprise.of(data, fresh, device)
         inputs = inputs.widened(surprise.features, nats)
     design = design_of(inputs, task.model, base)
     folds = Folds.cut(inputs.rows, outcomes, inputs.target, data.customers, task.train.folds, task.train.seed)
     folds = _with_tuned_scale(inputs, folds, outcomes.label) if task.task == "survival" else folds
-    target, (own, unseen) = folds.target, _network_folds(tables, folds, design, base)
+    target, own = folds.target, _network_folds(tables, folds, design, base, unseen)
     margins = np.full((3, len(data), target.outputs), np.nan)
     trees, margins[TREES] = fit_trees(inputs, folds, progress)
     lesson = Lesson(inputs, own, design, base, task.train, journal, "refit" if refit else "network")
@@ -123,8 +124,8 @@ def _with_tuned_scale(inputs: Inputs, folds: Folds, label: Array) -> Folds:
     return replace(folds, target=target, label=np.where(np.isnan(folds.label), np.nan, target.encoded(label)))
 
 
-def _network_folds(tables: Tables, folds: Folds, design: Design, base: Base | None) -> tuple[Folds, Array]:
-    """The networks' folds, and the examples whose outcome windows no base has seen.
+def _network_folds(tables: Tables, folds: Folds, design: Design, base: Base | None, unseen: Array) -> Folds:
+    """The networks' folds.
 
     One network with one hold-out stands in for the folds where they would cost too much, or could not be
     judged: a base has learnt from what came after most training cut-offs, but not for its held-out customers.
@@ -132,21 +133,21 @@ def _network_folds(tables: Tables, folds: Folds, design: Design, base: Base | No
     task, rows = tables.task, folds.rows
     lots = tables.customers.lots(base.seed if base else folds.seed)
     share = base.held_share if base else held_share(len(np.unique(tables.customers.codes[rows])))
-    unseen = _unseen(tables, base)
     cheap = design.backbone.encoder not in ("pragma", "nuformer") or design.adapt == "probe"
     if task.model.fusion == "late":
         fold = np.select([lots < share / 4, lots > 1 - LATE_SHARE], [0, 1], -1)
     elif unseen[rows].all() and (cheap or task.train.folds):
-        return folds, unseen
+        return folds
     else:
         fold = np.where(lots < share, 0, 1)
     own = replace(folds, count=1, rows=rows[fold[rows] >= 0], fold=np.where(folds.fold < 0, -1, fold))
     _enough(own.held(0), tables.outcomes, classes=1)
     _enough(own.fitted(0), tables.outcomes)
-    return own, unseen
+    return own
 
 
 def _unseen(tables: Tables, base: Base | None) -> Array:
+    """The examples whose outcome windows no base has seen."""
     if base is None:
         return np.ones(len(tables.as_of), bool)
     return np.asarray((tables.customers.lots(base.seed) < base.held_share) | (tables.as_of > base.latest))

@@ -83,15 +83,17 @@ class Predictor:
     surprise: Surprise | None
 
     def columns(self, margins: Array, arm: Arm) -> dict[str, Array]:
-        """What `score` gives, from the parts' margins [3, rows, outputs]."""
-        return self.target.columns(self.blends[arm].margins(margins), self.blends[arm].curve)
+        """What `score` gives, from this arm's margins."""
+        return self.target.columns(margins, self.blends[arm].curve)
 
     def values(self, data: Dataset, arm: Arm, device: str) -> Array:
-        return self.target.values(
-            self.blends[arm].margins(self.margins(data, np.arange(len(data)), arm, device))
-        )
+        return self.target.values(self.blended(data, arm, device))
 
-    def margins(self, data: Dataset, rows: Array, arm: Arm, device: str) -> Array:
+    def blended(self, data: Dataset, arm: Arm, device: str) -> Array:
+        """[examples, outputs]: this arm's margins."""
+        return self.blends[arm].margins(self._parts(data, np.arange(len(data)), arm, device))
+
+    def _parts(self, data: Dataset, rows: Array, arm: Arm, device: str) -> Array:
         """[3, rows, outputs]: those of the parts that this arm reads, and zeros for the others."""
         margins, blend = np.zeros((3, len(rows), self.target.outputs)), self.blends[arm]
         if blend.trees and len(rows):

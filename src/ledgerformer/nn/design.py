@@ -16,6 +16,7 @@ MONTH_SPANS = (
     11.9,
     23.9,
 )  # where a tradeline's history is cut, in months before the cut-off
+SPANS = len(MONTH_SPANS) + 2  # with the oldest, and the account's latest row
 
 # Tokens that every vocabulary has.
 PADDING, LEAD, MASK, UNKNOWN, SPECIAL_TOKENS = range(5)

@@ -13,11 +13,9 @@ from torch.nn import functional as F
 from ledgerformer.nn.batch import Bags, ReportBatch
 from ledgerformer.nn.blocks import Packing, Stack
 from ledgerformer.nn.dense import Dense, Noise, tiled
-from ledgerformer.nn.design import LEAD, MONTH_SPANS, Shape
+from ledgerformer.nn.design import LEAD, SPANS, Shape
 from ledgerformer.nn.embedding import FieldEmbedding, embedded, hidden_fields, owners, some, thinned
 from ledgerformer.nn.encoder import Encoder
-
-SPANS = len(MONTH_SPANS) + 2  # with the oldest, and the account's latest row
 
 
 class Tradeline(Encoder):

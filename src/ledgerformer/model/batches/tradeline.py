@@ -13,10 +13,9 @@ from ledgerformer.model.batches.bags import DOUBLINGS, TIME_BLUR, bags_of, end_t
 from ledgerformer.model.batches.batcher import Batcher
 from ledgerformer.model.batches.sequences import packed
 from ledgerformer.nn.batch import Bags, ReportBatch
-from ledgerformer.nn.design import MONTH_SPANS, Shape
+from ledgerformer.nn.design import MONTH_SPANS, SPANS, Shape
 
 MONTH = 365.25 / 12 * DAY
-SPANS = len(MONTH_SPANS) + 2
 LATEST_ROWS = 8_192  # of each stream
 
 
