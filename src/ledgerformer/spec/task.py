@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, mo
 
 from ledgerformer.errors import InputError
 from ledgerformer.spec.file import read_keys
+from ledgerformer.spec.forecast import Forecast
 from ledgerformer.spec.section import KeyProblem, Section
 
 Kind = Literal["number", "category", "text", "date", "id"]
@@ -209,6 +210,7 @@ class Task(Section):
     streams: dict[str, Stream] = {}
     profile: Profile | None = None
     examples: Examples | None = None
+    forecast: Forecast | None = None
     protected: Names = []
     policy: Policy = Policy()
     model: ModelOptions = ModelOptions()
