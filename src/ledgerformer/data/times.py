@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
+from functools import cache
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -9,12 +11,15 @@ from numpy.typing import NDArray
 
 from ledgerformer.data.source import Source
 from ledgerformer.data.spelling import HABIT, as_names, tidy
+from ledgerformer.spec.task import counted
 
 SECOND = 1_000_000
 HOUR = 3_600 * SECOND
 DAY = 24 * HOUR
 NEVER = 2**63 - 1
+EPOCH, MICROSECOND = datetime(1970, 1, 1, tzinfo=UTC), timedelta(microseconds=1)
 
+_LENGTHS = {"s": SECOND, "m": 60 * SECOND, "h": HOUR, "d": DAY, "w": 7 * DAY}
 _MONTHS = ["jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec"]
 _NAME = rf"(?:{'|'.join(_MONTHS)})[a-z]*"
 _SPELLING = (
@@ -75,10 +80,18 @@ class Clock:
         return self.read(source, values)[0].to_physical()
 
     def moment(self, when: date | datetime) -> int:
-        """A cut-off from the task file."""
-        if isinstance(when, datetime) and when.tzinfo:
-            return (when - datetime(1970, 1, 1, tzinfo=UTC)) // timedelta(microseconds=1)
-        return int(self._localise(pl.Series([when]).cast(pl.Datetime("us"))).to_physical()[0])
+        """`starts`, for one value."""
+        when = when if isinstance(when, datetime) else datetime(when.year, when.month, when.day)
+        if when.tzinfo:
+            return (when - EPOCH) // MICROSECOND
+        return int(from_wall_clock((when.replace(tzinfo=UTC) - EPOCH) // MICROSECOND, self.zone))
+
+    def last_moment(self, when: date | datetime) -> int:
+        """`ends`, for one value."""
+        start = self.moment(when)
+        wall = start if self.utc_dates and start % DAY == 0 else int(wall_clock(start, self.zone))
+        dated = (self.date_only and wall % DAY == 0) or (self.utc_dates and start % DAY == 0)
+        return int(from_wall_clock(wall + DAY, self.zone)) - 1 if dated or type(when) is date else start
 
     def ends(self, source: Source, values: pl.Series) -> pl.Series:
         """For a row: a date is the last instant of its day, so that it is seen from the next."""
@@ -106,13 +119,11 @@ class Clock:
         return Clock(self.zone, order, local, utc and not local)
 
     def _localise(self, naive: pl.Series) -> pl.Series:
-        # A repeated hour takes its later reading, which cannot leak; a skipped hour moves forward.
-        local = naive.dt.replace_time_zone(self.zone, ambiguous="latest", non_existent="null")
-        if local.null_count() == naive.null_count():
-            return local
-        return local.fill_null(
-            (naive + timedelta(hours=1)).dt.replace_time_zone(self.zone, ambiguous="latest")
-        )
+        wall = naive.to_physical()
+        if self.zone != "UTC":
+            filled = wall.fill_null(0).to_numpy()
+            wall = wall + pl.Series(from_wall_clock(filled, self.zone) - filled)
+        return _local(wall, self.zone)
 
     def _order(self, source: Source, column: str, parts: pl.DataFrame) -> str | None:
         """The order of day, month and year. What was learnt gives way only to a whole file's habit."""
@@ -195,9 +206,36 @@ def _local(times: NDArray[np.int64] | pl.Series, zone: str) -> pl.Series:
     return pl.Series(times).cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(zone)
 
 
-def wall_clock(times: NDArray[np.int64], zone: str) -> NDArray[np.int64]:
+@cache
+def zone_offsets(zone: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """When a zone's clocks change, and their lead on UTC before each change and after the last."""
+
+    def lead(times: NDArray[np.int64]) -> NDArray[np.int64]:
+        return _local(times, zone).dt.replace_time_zone(None).to_physical().to_numpy() - times
+
+    days = np.arange("1850", "2101", dtype="datetime64[D]").astype(np.int64)[: 1 if zone == "UTC" else None] * DAY
+    leads = lead(days)
+    at = np.flatnonzero(np.diff(leads))
+    before = days[at]
+    for step in 2 ** np.arange(16, -1, -1) * SECOND if len(at) else ():
+        before = np.where(lead(before + step) == leads[at], before + step, before)
+    return before + SECOND, np.append(leads[:1], leads[at + 1])
+
+
+def wall_clock(times: Any, zone: str) -> Any:
     """What a clock in `zone` showed at these times, as microseconds since its 1970."""
-    return times if zone == "UTC" else _local(times, zone).dt.replace_time_zone(None).to_physical().to_numpy()
+    if zone == "UTC":
+        return times
+    changes, leads = zone_offsets(zone)
+    return times + leads[changes.searchsorted(times, side="right")]
+
+
+def from_wall_clock(wall: Any, zone: str) -> Any:
+    """A repeated hour takes its later reading, which cannot leak; a skipped hour moves forward."""
+    if zone == "UTC":
+        return wall
+    changes, leads = zone_offsets(zone)
+    return wall - leads[(changes + leads[1:]).searchsorted(wall, side="right")]
 
 
 def weekday(wall: NDArray[np.int64]) -> NDArray[np.int64]:
@@ -217,28 +255,31 @@ def month_of_year(wall: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def months_of(times: NDArray[np.int64], zone: str) -> NDArray[np.datetime64]:
-    return wall_clock(times, zone).astype("datetime64[us]").astype("datetime64[M]")
+    return np.asarray(wall_clock(times, zone), "datetime64[us]").astype("datetime64[M]")
 
 
-def after(times: NDArray[np.int64], duration: str | pl.Series | None, zone: str) -> NDArray[np.int64]:
+def after(times: NDArray[np.int64], duration: str | None, zone: str) -> NDArray[np.int64]:
     """These times moved on by a duration, in calendar days and months of `zone`."""
     if duration is None:
         return times
-    wall = pl.Series(wall_clock(times, zone)).cast(pl.Datetime("us")).to_frame("wall")
-    moved = wall.select(pl.col("wall").dt.offset_by(pl.lit(duration))).to_series()
-    return Clock(zone)._localise(moved).to_physical().to_numpy()
+    count, unit = counted(duration.removeprefix("-"))
+    return shifted(times, -count if duration[0] == "-" else count, unit, zone)
 
 
-def shifted(times: NDArray[np.int64], counts: NDArray[np.int64], unit: str, zone: str) -> NDArray[np.int64]:
-    """Each time moved on by its own number of units."""
-    return after(times, pl.Series(counts).cast(pl.String) + unit, zone)
+def shifted(times: NDArray[np.int64], counts: Any, unit: str, zone: str) -> NDArray[np.int64]:
+    """Each time moved on by its own number of units. A day that a month lacks becomes its last."""
+    wall, counts = wall_clock(times, zone), np.asarray(counts, np.int64)
+    if unit in _LENGTHS:
+        return np.asarray(from_wall_clock(wall + counts * _LENGTHS[unit], zone))
+    month = months_of(wall, "UTC") + counts * {"mo": 1, "q": 3, "y": 12}[unit]
+    first, end = (own.astype("datetime64[D]").astype(np.int64) for own in (month, month + 1))
+    return np.asarray(from_wall_clock(np.minimum(first + day_of_month(wall), end - 1) * DAY + wall % DAY, zone))
 
 
 def day_start(times: NDArray[np.int64], zone: str) -> NDArray[np.int64]:
-    midnights = pl.Series(wall_clock(times, zone) // DAY * DAY).cast(pl.Datetime("us"))
-    return np.asarray(np.minimum(Clock(zone)._localise(midnights).to_physical().to_numpy(), times))
+    return np.asarray(np.minimum(from_wall_clock(wall_clock(times, zone) // DAY * DAY, zone), times))
 
 
 def day_of(time: int, zone: str = "UTC") -> str:
     wall = int(wall_clock(np.array([time]), zone)[0])
-    return (datetime(1970, 1, 1, tzinfo=UTC) + timedelta(microseconds=wall)).date().isoformat()
+    return (EPOCH + timedelta(microseconds=wall)).date().isoformat()

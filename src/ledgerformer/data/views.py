@@ -15,6 +15,8 @@ from ledgerformer.data.arrays import Array, offsets_of, pack
 from ledgerformer.data.store import Store
 from ledgerformer.data.times import NEVER
 
+ONLY, OPENS = np.zeros(1, np.int64), np.ones(1, bool)  # a lone example, which opens its run
+
 
 class View(NamedTuple):
     """The runs of some examples, end to end."""
@@ -23,6 +25,14 @@ class View(NamedTuple):
     starts: Array  # [runs + 1] positions in `rows`
     run: Array  # [examples]
     end: Array  # [examples] an example sees rows[starts[run]:end]
+
+
+class Instants(NamedTuple):
+    """The rows of a view that nothing puts in order, in groups."""
+
+    of_event: Array  # [events]
+    firsts: Array  # [instants + 1] positions in the view
+    times: Array  # [instants]
 
 
 class Limits(NamedTuple):
@@ -52,22 +62,38 @@ class Plan:
         self.limits = Limits(
             store.offsets, store.time, store.known, store.until, keys, as_of, since, store.reach, self.cap
         )
-        scratch = np.empty(min(store.longest, self.cap), np.int64)
+        self.pyramid: tuple[Array, int] | None = None  # summaries of the only example's events, kept earlier
+        self._only: View | None = None
+        self._instants: Instants | None = None
+        order = np.lexsort((as_of, keys))
+        scratch = np.empty(min(store.longest if len(keys) > 1 else len(store.time), self.cap), np.int64)
         # For each example: the latest example of its run, how many of the run's events it sees,
         # and the times of the last that it sees and of the first that it does not.
-        self.anchor, self.count, self.newest, self.following = _plan(
-            self.limits, np.lexsort((as_of, keys)), scratch
-        )
+        self.anchor, self.count, self.newest, self.following = _plan(self.limits, order, scratch)
+        if len(keys) == 1:
+            count = self.count[0]
+            self._only = View(scratch[:count][::-1].copy(), np.array([0, count]), order, self.count)
 
     def capped(self, cap: int) -> "Plan":
         return self if cap >= self.cap else Plan(self.store, self.keys, self.as_of, cap, self.since)
 
     def view(self, examples: Array, starts_run: Array) -> View:
         """Lay out the runs of `examples`, which are in run order. `starts_run` marks where a run begins."""
+        if self._only and len(examples) == 1:
+            return self._only
         run = np.cumsum(starts_run) - 1
         last = examples[np.append(starts_run[1:], True)]
         starts = offsets_of(self.count[last])
         return View(_fill(self.limits, last, starts), starts, run, starts[run] + self.count[examples])
+
+    def instants(self, view: View) -> Instants:
+        if view is self._only and self._instants:
+            return self._instants
+        time, sequence = self.store.time, self.store.sequence
+        found = Instants(*_instants(time, time if sequence is None else sequence, view.rows, view.starts))
+        if view is self._only:
+            self._instants = found
+        return found
 
 
 @dataclass(frozen=True)
@@ -80,6 +106,8 @@ class Runs:
 
     @classmethod
     def of(cls, plans: Sequence[Plan]) -> "Runs":
+        if len(plans[0].keys) == 1:  # a request, which cannot wait for the general case
+            return cls(ONLY, ONLY, np.array([sum(plan.count[0] for plan in plans)]))
         order = np.lexsort((plans[0].as_of, *(plan.keys for plan in reversed(plans))))
         fresh = np.any([np.diff(plan.anchor[order], prepend=-1) != 0 for plan in plans], axis=0)
         # A row that one stream delivers late may belong before a row that another has already shown.
@@ -104,11 +132,15 @@ class Runs:
 
     def arrange(self, examples: Array) -> tuple[Array, Array]:
         """The order that puts `examples` in run order, and where runs then begin."""
+        if len(examples) == 1:
+            return ONLY, OPENS
         order = np.argsort(self.rank[examples])
         return order, np.diff(self.run[examples[order]], prepend=-1) != 0
 
     def chunks(self, examples: Array, events: int, most: int) -> list[Array]:
         """Cut `examples` into groups of about `events` events, and at most `most` examples."""
+        if len(examples) == 1:
+            return [examples]
         examples, added, _ = self.growth(examples)
         starts = np.append(np.flatnonzero(np.diff(self.run[examples], prepend=-1)), len(examples))
         costs = (
@@ -184,3 +216,17 @@ def _fill(limits: Limits, heads: Array, starts: Array) -> Array:
         for i in range(len(own) // 2):
             own[i], own[-1 - i] = own[-1 - i], own[i]
     return rows
+
+
+@compiled
+def _instants(time: Array, sequence: Array, rows: Array, runs: Array) -> tuple[Array, Array, Array]:
+    of_event, firsts, times = np.empty_like(rows), np.empty(len(rows) + 1, np.int64), np.empty_like(rows)
+    count = 0
+    for run in range(len(runs) - 1):
+        for at in range(runs[run], runs[run + 1]):
+            row, before = rows[at], rows[at - 1]
+            if at == runs[run] or time[row] != time[before] or sequence[row] != sequence[before]:
+                firsts[count], times[count], count = at, time[row], count + 1
+            of_event[at] = count - 1
+    firsts[count] = len(rows)
+    return of_event, firsts[: count + 1], times[:count]

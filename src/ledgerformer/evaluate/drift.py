@@ -14,7 +14,7 @@ from ledgerformer.data.views import Plan
 from ledgerformer.evaluate.metrics import compare
 from ledgerformer.evaluate.stability import binned, has_shifted, periods_of, psi, score_edges
 from ledgerformer.evaluate.tasks.judge import LOWER_IS_BETTER, Judge
-from ledgerformer.features.history import recent_counts
+from ledgerformer.features.scans import recent_counts
 
 UNSEEN, VOLUME, RATE = 0.1, 2.0, 1.5  # alerts: a rise in share, and two factors either way
 FEWEST = 30  # customers that an alert needs

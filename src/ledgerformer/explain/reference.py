@@ -14,7 +14,7 @@ from ledgerformer.data.times import DAY, HOUR, wall_clock
 from ledgerformer.data.tokeniser import Block, Tokeniser
 from ledgerformer.data.views import View
 from ledgerformer.features.graph import Surroundings
-from ledgerformer.features.history import recent_counts
+from ledgerformer.features.scans import recent_counts
 from ledgerformer.features.walks import NEIGHBOURS
 
 SAMPLE_EXAMPLES, SAMPLE_EVENTS = 4_000, 256  # the latter of each example

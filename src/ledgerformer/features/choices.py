@@ -9,8 +9,8 @@ from ledgerformer.data.dataset import Dataset
 from ledgerformer.data.fields import FIRST, Category
 from ledgerformer.data.times import HOUR
 from ledgerformer.data.views import Plan, View
-from ledgerformer.features.history import EVER, MAX_LEVELS
-from ledgerformer.features.scans import code_counts, window_starts
+from ledgerformer.features.scans import EVER, code_counts, window_starts
+from ledgerformer.features.summaries import MAX_LEVELS
 
 # Whole weeks, so that weekly habits do not jitter, and such that they hold a steady number of month ends.
 LADDER = [1, 6, *(24 * days for days in (1, 3, 7, 14, 28, 56, 84, 168, 364, 728))]  # in hours
@@ -64,7 +64,7 @@ def followed_of(data: Dataset, rows: Array, labels: Array) -> dict[str, list[int
         for field, slots in zip(tokeniser.fields, tokeniser.slots, strict=True):
             if not (isinstance(field, Category) and len(field.values) > MAX_LEVELS):
                 continue
-            codes = plan.store.block.codes[view.rows, slots].astype(np.int32, order="C")
+            codes = plan.store.block.codes[view.rows, slots.start].astype(np.int32)
             level = np.maximum(np.arange(field.size) - FIRST, -1)
             counts = code_counts(codes, level, len(field.values), first[:, None].copy(), view.end)[0][0]
             shares = np.sqrt(counts / np.maximum(view.end - first, 1))

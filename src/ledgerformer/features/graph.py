@@ -7,7 +7,7 @@ import numpy as np
 
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.dataset import Dataset, Schema
-from ledgerformer.features.history import Column, ratio
+from ledgerformer.features.history import Column
 from ledgerformer.features.walks import CYCLES, EDGE, NEIGHBOURS, PASSING, SUMMARY, Side, walk
 from ledgerformer.spec.task import INCOMING
 
@@ -53,7 +53,8 @@ def graph_columns(data: Dataset, name: str, rows: Array) -> Iterator[Column]:
         yield column(title, own[:, at])
     for direction, who in enumerate(("payees", "payers")):
         values = around[:, direction]
-        means = ratio(np.nan_to_num(values).astype(np.float64).sum(1), (values == values).sum(1))
+        counts = (values == values).sum(1)
+        means = np.nan_to_num(values).astype(np.float64).sum(1) / np.where(counts, counts, np.nan)
         for stat, found in (
             ("mean", means),
             ("min", np.fmin.reduce(values, 1)),

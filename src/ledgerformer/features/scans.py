@@ -7,8 +7,10 @@ import numpy as np
 
 from ledgerformer.compiled import compiled
 from ledgerformer.data.arrays import Array
+from ledgerformer.data.views import Plan, View
 
-STATS = ("count", "sum", "mean", "std", "min", "max")
+EVER = 2**62
+STATS = ("sum", "mean", "min", "max")
 
 
 @compiled
@@ -21,36 +23,37 @@ def window_starts(times: Array, first: Array, end: Array, as_of: Array, windows:
     return starts
 
 
+def recent_counts(plan: Plan, view: View, as_of: Array, window: int) -> Array:
+    """How many of its events each example of the view has in the window before its cut-off."""
+    times, first = plan.store.time[view.rows], view.starts[view.run]
+    return np.asarray(view.end - window_starts(times, first, view.end, as_of, np.array([window]))[:, 0])
+
+
 @compiled
 def window_stats(values: Array, runs: Array, run: Array, starts: Array, end: Array) -> Array:
-    """[STATS, windows, examples] of the values that are not NaN. Windows go from short to long.
-
-    Each run gets a pyramid of sums over aligned blocks. Unlike differences of running totals, this keeps
-    one huge value from blurring the windows after it.
-    """
-    out = np.full((6, starts.shape[1], len(end)), np.nan, np.float64)
+    """[STATS, windows, examples] of one series, less its NaNs. Windows go from short to long."""
+    out = np.full((4, starts.shape[1], len(end)), np.nan, np.float64)
     longest = 0
     for r in range(len(runs) - 1):
         longest = max(longest, runs[r + 1] - runs[r])
-    nodes = np.empty((2 * longest, 5))
+    nodes = np.empty((2 * longest, 4))  # of aligned blocks, level by level
     for e in range(len(end)):
         first, size = runs[run[e]], runs[run[e] + 1] - runs[run[e]]
         if e == 0 or run[e] != run[e - 1]:
             for i in range(size):
-                x = np.float64(values[first + i])
-                known = x == x
-                nodes[i, 0], nodes[i, 1], nodes[i, 2] = (1.0, x, x * x) if known else (0.0, 0.0, 0.0)
-                nodes[i, 3], nodes[i, 4] = (x, x) if known else (np.inf, -np.inf)
+                x = values[first + i]
+                nodes[i, 0], nodes[i, 1] = (1.0, x) if x == x else (0.0, 0.0)
+                nodes[i, 2], nodes[i, 3] = (x, x) if x == x else (np.inf, -np.inf)
             base, width = 0, size
             while width > 1:
                 for i in range(width // 2):
                     parent, child = base + width + i, base + 2 * i
-                    for k in range(3):
+                    for k in range(2):
                         nodes[parent, k] = nodes[child, k] + nodes[child + 1, k]
-                    nodes[parent, 3] = min(nodes[child, 3], nodes[child + 1, 3])
-                    nodes[parent, 4] = max(nodes[child, 4], nodes[child + 1, 4])
+                    nodes[parent, 2] = min(nodes[child, 2], nodes[child + 1, 2])
+                    nodes[parent, 3] = max(nodes[child, 3], nodes[child + 1, 3])
                 base, width = base + width, width // 2
-        count, total, squares, least, most = 0.0, 0.0, 0.0, np.inf, -np.inf
+        count, total, least, most = 0.0, 0.0, np.inf, -np.inf
         for w in range(starts.shape[1]):
             low, high = starts[e, w] - first, (starts[e, w - 1] if w else end[e]) - first
             base, width = 0, size
@@ -58,86 +61,42 @@ def window_stats(values: Array, runs: Array, run: Array, starts: Array, end: Arr
                 if low & 1 or high & 1:
                     node = base + (low if low & 1 else high - 1)
                     low, high = (low + 1, high) if low & 1 else (low, high - 1)
-                    count, total, squares = (
-                        count + nodes[node, 0],
-                        total + nodes[node, 1],
-                        squares + nodes[node, 2],
-                    )
-                    least, most = min(least, nodes[node, 3]), max(most, nodes[node, 4])
+                    count, total = count + nodes[node, 0], total + nodes[node, 1]
+                    least, most = min(least, nodes[node, 2]), max(most, nodes[node, 3])
                 else:
                     base, width, low, high = base + width, width // 2, low // 2, high // 2
-            out[0, w, e], out[1, w, e] = count, total
+            out[0, w, e] = total
             if count:
-                mean = total / count
-                out[2, w, e], out[4, w, e], out[5, w, e] = mean, least, most
-                out[3, w, e] = 0.0 if least == most else max(squares / count - mean * mean, 0.0) ** 0.5
+                out[1, w, e], out[2, w, e], out[3, w, e] = total / count, least, most
     return out
 
 
 @compiled
-def faded_sums(values: Array, times: Array, first: Array, end: Array, as_of: Array, scales: Array) -> Array:
-    """[scales, columns, examples]: sums of `values` [events, columns], each faded by exp(-age / scale)."""
-    out = np.zeros((len(scales), values.shape[1], len(end)))
-    sums = np.zeros(values.shape[1])
-    for s in range(len(scales)):
-        at, start = 0, -1
-        for e in range(len(end)):
-            if end[e] == first[e]:
-                continue
-            if first[e] != start:
-                at = start = first[e]
-                sums[:] = 0.0
-            while at < end[e]:
-                fade = np.exp((times[at - 1] - times[at]) / scales[s]) if at > start else 0.0
-                for c in range(len(sums)):
-                    sums[c] = sums[c] * fade + values[at, c]
-                at += 1
-            fade = np.exp((times[at - 1] - as_of[e]) / scales[s])
-            for c in range(len(sums)):
-                out[s, c, e] = sums[c] * fade
-    return out
+def code_counts(codes: Array, level: Array, levels: int, starts: Array, end: Array) -> tuple[Array, Array]:
+    """Count `codes` in sliding windows. `level` maps a code to its column, or to -1.
 
-
-@compiled
-def code_counts(
-    codes: Array, level: Array, levels: int, starts: Array, end: Array
-) -> tuple[Array, Array, Array]:
-    """Count `codes` [events, slots] in sliding windows. `level` maps a code to its column, or to -1.
-
-    Returns counts [windows, levels, examples], distinct codes [windows, examples], and for each level and
-    example the last position in the longest window that has it, or -1.
+    Returns counts [windows, levels, examples], and distinct codes [windows, examples].
     """
     counts = np.zeros((starts.shape[1], levels, len(end)), np.float32)
     distinct = np.zeros((starts.shape[1], len(end)), np.float32)
-    last = np.full((levels, len(end)), -1, np.int64)
     for w in range(starts.shape[1]):
-        by_code, by_level, latest = (
-            np.zeros(len(level), np.int64),
-            np.zeros(levels + 1, np.int64),
-            np.zeros(levels + 1, np.int64),
-        )
+        by_code, by_level = np.zeros(len(level), np.int64), np.zeros(levels + 1, np.int64)
         low = high = present = 0
         for e in range(len(end)):
             while low < starts[e, w] or high < end[e]:
                 if low == high and low < starts[e, w]:
                     low = high = starts[e, w]
                     continue
-                row, step = (low, -1) if low < starts[e, w] else (high, 1)
+                code, step = (codes[low], -1) if low < starts[e, w] else (codes[high], 1)
                 low, high = (low + 1, high) if step < 0 else (low, high + 1)
-                for slot in range(codes.shape[1]):
-                    code = codes[row, slot]
-                    present -= by_code[code] > 0 and code > 0
-                    by_code[code] += step
-                    present += by_code[code] > 0 and code > 0
-                    by_level[level[code]] += step
-                    if step > 0:
-                        latest[level[code]] = row
+                present -= by_code[code] > 0 and code > 0
+                by_code[code] += step
+                present += by_code[code] > 0 and code > 0
+                by_level[level[code]] += step
             distinct[w, e] = present
             for k in range(levels):
                 counts[w, k, e] = by_level[k]
-                if w == starts.shape[1] - 1 and by_level[k]:
-                    last[k, e] = latest[k]
-    return counts, distinct, last
+    return counts, distinct
 
 
 @compiled

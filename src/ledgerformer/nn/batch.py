@@ -6,7 +6,7 @@ Values = Any  # a NumPy array, or a tensor
 
 
 class Bags(NamedTuple):
-    """Weighted sets of tokens, each of which becomes one vector."""
+    """Weighted sets of tokens, each of which becomes one vector. An exported network is given the vectors."""
 
     tokens: Values  # [entries]
     weights: Values  # [entries]
@@ -30,15 +30,27 @@ class Histories(NamedTuple):
     order: Values  # [examples] where each of the batch's examples is, in run order
 
 
+class Tail(NamedTuple):
+    """The latest instants of one example, already embedded, and what its earlier ones left in the read-out."""
+
+    events: Values  # [instants, width] summed, and divided by the root of their number
+    timing: Values  # [instants, width]
+    age: Values  # [instants] in days; infinite for one that only leads up to the others
+    last: Values  # [1] as in Histories
+    idle: Values  # [1, width]
+    carried: Values  # [scales, width + 1] faded to the cut-off
+
+
 class Newest(NamedTuple):
     events: Bags  # [events] with their ages
     owner: Values  # [events] the example that sees each
 
 
 class TimelineBatch(NamedTuple):
-    histories: tuple[Histories, ...]  # one for each key column
+    histories: tuple[Any, ...]  # Histories or a Tail: one for each key column
     static: Bags | None  # [examples] request-time features and the profile
-    newest: Newest | None = None  # what lagged histories leave out
+    newest: Any = None  # what lagged histories leave out: Newest, or the sum of its vectors
+    pooled: Values | None = None  # [examples, size] in place of lagged histories, if worked out ahead
 
 
 class Group(NamedTuple):

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from ledgerformer.nn.batch import Group
-from ledgerformer.nn.dense import Activation, Dense, Noise, kept, tiled
+from ledgerformer.nn.dense import Activation, Dense, Noise, kept, suits_tiles, tiled
 
 HEAD_SIZE, DROPOUT = 64, 0.1
 SHORT = 32  # up to this length, plain products beat a CPU's fused attention
@@ -118,7 +118,7 @@ class PackedBlock(Block):
 
     def _attend(self, group: Group, q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
         shape = q.shape
-        if not len(q):
+        if not torch.compiler.is_exporting() and not len(q):
             return q
         q, k, v = (
             part.view(group.sequences, -1, self.heads, HEAD_SIZE).transpose(1, 2) for part in (q, k, v)
@@ -127,7 +127,7 @@ class PackedBlock(Block):
         # On a CPU, bf16 attention compiles a kernel for each shape, and its backward pass is slow.
         with torch.autocast("cpu", enabled=False):
             q, k, v = (part.float() if part.is_cpu else part for part in (q, k, v))
-            if q.is_cpu and not causal and q.shape[2] <= SHORT:
+            if suits_tiles(q) and not causal and q.shape[2] <= SHORT:
                 scores = (q @ k.mT).mul_(HEAD_SIZE**-0.5)
                 attended = _softmax(scores if mask is None else scores.masked_fill_(~mask, BARRED)) @ v
             else:
@@ -143,7 +143,7 @@ def _softmax(scores: Tensor) -> Tensor:
 def _turned(x: Tensor, turns: Tensor | None) -> Tensor:
     if turns is None:
         return x
-    pairs = torch.view_as_complex(x.float().view(len(x), x.shape[1] // HEAD_SIZE, HEAD_SIZE // 2, 2))
+    pairs = torch.view_as_complex(x.float().view(x.shape[0], x.shape[1] // HEAD_SIZE, HEAD_SIZE // 2, 2))
     return torch.view_as_real(pairs * turns).flatten(1).to(x.dtype)
 
 

@@ -49,7 +49,7 @@ class Dense(nn.Linear):
 
 def _suits_onednn(x: Tensor) -> bool:
     """Its fp32 layer is up to three times as fast as BLAS, on a shape that it has seen."""
-    plain = _ONEDNN and x.is_cpu and not torch.is_autocast_enabled("cpu")
+    plain = _ONEDNN and suits_tiles(x) and not torch.is_autocast_enabled("cpu")
     return plain and x.ndim == 2 and len(x) > TILE_STEP and len(x) % TILE_STEP == 0
 
 
@@ -77,6 +77,11 @@ class _Product(torch.autograd.Function):
         return _onednn(gradient, weight.T.contiguous()), of_weight, gradient.sum(0) if for_bias else None
 
 
+def suits_tiles(x: Tensor) -> bool:
+    """Tuning for a CPU's cache goes by shape, which an exported graph must leave open."""
+    return x.is_cpu and not torch.compiler.is_exporting()
+
+
 def tile_rows(width: int) -> int:
     """Training takes larger tiles, as each costs a pass over the weights' gradients."""
     rows = max(TILE_VALUES // width // TILE_STEP, 16) * TILE_STEP
@@ -88,7 +93,7 @@ def tiled(function: Callable[..., tuple[Tensor, ...]], *inputs: Tensor) -> tuple
     spare oneDNN from compiling a kernel for each new shape.
     """
     rows, width = inputs[0].shape
-    if not inputs[0].is_cpu or rows < TILE_STEP or (width < 64 and torch.is_grad_enabled()):
+    if not suits_tiles(inputs[0]) or rows < TILE_STEP or (width < 64 and torch.is_grad_enabled()):
         return function(*inputs)
     size = tile_rows(width)
     if rows <= 2 * size and rows % TILE_STEP == 0:

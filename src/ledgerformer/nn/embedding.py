@@ -50,6 +50,13 @@ class _SumBags(torch.autograd.Function):
 
 def embedded(table: Tensor, bags: Bags) -> Tensor:
     """A row's vector is the weighted sum of its fields' tokens."""
+    if isinstance(bags, Tensor):
+        return bags
+    if torch.compiler.is_exporting():  # ONNX would get a loop over the bags
+        ends = torch.ones_like(bags.offsets[1:])
+        bag = ends.new_zeros(bags.tokens.shape[0] + 1).scatter_add(0, bags.offsets[1:], ends).cumsum(0)[:-1]
+        entries = table[bags.tokens] * bags.weights[:, None]
+        return table.new_zeros(ends.shape[0], table.shape[1]).index_add(0, bag, entries)
     if table.requires_grad and torch.is_grad_enabled() and not bags.weights.requires_grad:
         return _SumBags.apply(table, *bags)  # type: ignore[no-untyped-call, no-any-return]
     return _sum_bags(table if torch.is_grad_enabled() else table.detach(), *bags)
@@ -89,6 +96,8 @@ def owners(bags: Bags) -> Tensor:
 
 def thinned(bags: Bags, noise: Noise) -> Bags:
     """Drop tokens at random: the more a row has, the more it can spare."""
+    if noise is None:
+        return bags
     share = min(max(0.025 * len(bags.tokens) / max(len(bags.offsets) - 1, 1), 0.1), 0.3)
     return bags._replace(weights=dropped(bags.weights, share, noise))
 

@@ -14,7 +14,7 @@ from torch.nn import functional as F
 
 from ledgerformer.nn.batch import Group, PragmaBatch, Rows
 from ledgerformer.nn.blocks import Packing, Stack, turns_of
-from ledgerformer.nn.dense import TILE_STEP, Dense, Noise, chance, tile_rows
+from ledgerformer.nn.dense import TILE_STEP, Dense, Noise, chance, suits_tiles, tile_rows
 from ledgerformer.nn.design import MASK, PADDING, UNKNOWN, Shape
 from ledgerformer.nn.encoder import Encoder
 
@@ -86,12 +86,10 @@ class Pragma(Encoder):
 
     def _tiles(self, rows: Rows) -> list[Rows]:
         """On a CPU, a tile of records goes through all layers while it is in the cache."""
+        if not suits_tiles(rows.values):
+            return [rows]
         size = max(tile_rows(self.shape.width) // len(rows.keys) // TILE_STEP, 2) * TILE_STEP
-        return (
-            [rows._replace(values=part) for part in torch.split(rows.values, size)]
-            if rows.values.is_cpu
-            else [rows]
-        )
+        return [rows._replace(values=part) for part in torch.split(rows.values, size)]
 
     def _event(self, rows: Rows, noise: Noise, also: Tensor | None) -> Tensor:
         """The output of each record's LEAD, then those of the tokens at `also`."""

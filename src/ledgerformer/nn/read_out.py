@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from ledgerformer.nn.batch import Histories
+from ledgerformer.nn.batch import Histories, Tail
 
 CHUNK = 16
 
@@ -25,12 +25,15 @@ class ReadOut(nn.Module):
     def size(width: int, scales: list[float]) -> int:
         return width + len(scales) * (width + 1)
 
-    def forward(self, states: Tensor, histories: Histories) -> Tensor:
-        counted = F.pad(states, (0, 1), value=1.0)
-        faded = torch.exp(-histories.age[:, None] / self.scales)[:, :, None] * counted[:, None]
-        # [examples, scales, width + 1]: first what each example is the first to see, then a scan along runs.
-        sums = faded.new_zeros(len(histories.last), *faded.shape[1:]).index_add_(0, histories.reader, faded)
-        sums = _scan(sums, histories.elapsed, self.scales, histories.depth)
+    def forward(self, states: Tensor, histories: Histories | Tail) -> Tensor:
+        counted, fades = F.pad(states, (0, 1), value=1.0), torch.exp(-histories.age[:, None] / self.scales)
+        if isinstance(histories, Tail):
+            sums = (histories.carried + fades.T @ counted)[None]
+        else:
+            # [examples, scales, width + 1]: what each example is the first to see, then a scan along runs.
+            faded = fades[:, :, None] * counted[:, None]
+            sums = faded.new_zeros(len(histories.last), *faded.shape[1:]).index_add_(0, histories.reader, faded)
+            sums = _scan(sums, histories.elapsed, self.scales, histories.depth)
         sums, counts = torch.split(sums, [states.shape[1], 1], 2)
         last = F.pad(states, (0, 0, 1, 0)).index_select(0, histories.last)
         return torch.cat([last, (sums / (counts + 1)).flatten(1), counts.log1p().flatten(1)], 1)

@@ -37,7 +37,7 @@ class Tradeline(Encoder):
         x = self._accounts(table, batch, embedded(table, thinned(batch.rows, noise)))
         leads = self.report(self._packed(table, x, batch), Packing(batch.groups), noise, batch.leads[:, None])
         # Attention takes means, so the sum tells how many accounts there are of each sort.
-        sums = x.new_zeros(len(leads), x.shape[1]).index_add_(0, batch.owner, x.relu())
+        sums = x.new_zeros(leads.shape[0], x.shape[1]).index_add(0, batch.owner, x.relu())
         return torch.cat([leads.index_select(0, batch.order).float(), sums.float().log1p()], 1)
 
     def masked(self, batch: ReportBatch, masks: torch.Generator, noise: Noise) -> tuple[Tensor, Tensor]:
