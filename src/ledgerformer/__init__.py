@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from ledgerformer.api.model import Model
     from ledgerformer.api.preparation import check, init
     from ledgerformer.api.pretraining import pretrain
+    from ledgerformer.api.serving import Scorer, refresh, serve
     from ledgerformer.api.training import train
     from ledgerformer.errors import InputError
     from ledgerformer.spec import Examples, Profile, Stream, Task
@@ -19,12 +20,15 @@ __all__ = [
     "InputError",
     "Model",
     "Profile",
+    "Scorer",
     "Stream",
     "Task",
     "check",
     "demo",
     "init",
     "pretrain",
+    "refresh",
+    "serve",
     "train",
 ]
 
@@ -35,6 +39,7 @@ _HOMES = {
     "init": "api.preparation",
     "pretrain": "api.pretraining",
     "Base": "api.base",
+    **dict.fromkeys(("Scorer", "refresh", "serve"), "api.serving"),
     "train": "api.training",
     "InputError": "errors",
     "Model": "api.model",

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.extending import register_jitable
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -15,3 +16,8 @@ def compiled(function: F) -> F:
 def inner(function: F) -> F:
     """For a helper of a compiled loop that allocates nothing. Counting references would cost more than it does."""
     return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))  # type: ignore[call-overload]
+
+
+def shared(function: F) -> F:
+    """For plain Python that compiled loops call too."""
+    return cast(F, register_jitable(function))  # type: ignore[no-untyped-call]

@@ -1,6 +1,7 @@
 """The one error that users are meant to see."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -14,3 +15,15 @@ def suggest(name: str, options: Iterable[str]) -> str:
     if nearest := get_close_matches(name, known, n=1):
         return f"Did you mean '{nearest[0]}'?"
     return f"Choose from: {', '.join(known[:20])}{', ...' if len(known) > 20 else ''}."
+
+
+@contextmanager
+def needing(extra: str) -> Iterator[None]:
+    """Around the imports of an optional part."""
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"This needs the `{extra}` extra, as {error.name} is not installed. "
+            f"In Ledgerformer's folder, run: pip install '.[{extra}]'"
+        ) from None

@@ -1,5 +1,6 @@
 """The command line."""
 
+from ledgerformer.cli import serving
 from ledgerformer.cli.commands import main
 
-__all__ = ["main"]
+__all__ = ["main", "serving"]

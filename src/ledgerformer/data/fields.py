@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal
@@ -13,7 +14,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 from ledgerformer.compiled import compiled
 from ledgerformer.data.arrays import Array, rounded_down
 from ledgerformer.data.source import Source, fold
-from ledgerformer.data.spelling import as_categories, as_numbers, decimal_mark
+from ledgerformer.data.spelling import Scalar, as_categories, as_name, as_numbers, decimal_mark
 from ledgerformer.data.times import DAY, Clock
 
 log = logging.getLogger("ledgerformer")
@@ -29,6 +30,8 @@ TEXT_VOCABULARY = 1_500
 TEXT_TOKENS = 12
 TEXT_CHARACTERS = 200
 LARGEST = 1e30  # numbers are clipped here, so that their sums stay finite
+# Long runs of digits are references, not words. Without them, far fewer texts are distinct.
+_TIDIED = {r"\d{5,}": "#", r"\s+": " "}
 
 
 def owned_by(one: Array, other: Array) -> Array:
@@ -95,18 +98,13 @@ class Number:
 
     def encode(self, numbers: Array, codes: Array, values: Array, shares: Array) -> None:
         """Fill in each number's code, its value (NaN if null or special) and its share of the next code."""
+        _place(np.array(numbers, np.float64), *self._levels, codes, values, shares)
+
+    @cached_property
+    def _levels(self) -> tuple[Array, Array, Array]:
         special = np.array(self.special, np.float64)
         # A table of 32-bit floats holds 999999999 as 1e9.
-        rounded = special.astype(np.float32).astype(np.float64)
-        _place(
-            np.require(numbers, np.float64, ["C", "W"]),
-            np.array(self.edges),
-            special,
-            rounded,
-            codes,
-            values,
-            shares,
-        )
+        return np.array(self.edges), special, special.astype(np.float32).astype(np.float64)
 
 
 @compiled
@@ -157,8 +155,7 @@ class Category:
         distinct, at = _distinct(values)
         names = as_categories(distinct)
         if values.dtype.is_numeric():  # a code such as 02134 has lost its zeros
-            padded = {name.lstrip("0") or "0": name for name in reversed(self.values) if name.isdigit()}
-            names = names.replace({bare: name for bare, name in padded.items() if bare not in self.values})
+            names = names.replace(self._padded)
         if 0 < len(self.values) < 100 <= values.count() and not names.is_in(self.values).any():
             log.warning(
                 "Column '%s' has none of the values that it had in training. Was it recoded?", self.name
@@ -167,6 +164,21 @@ class Category:
             self.values, range(FIRST, self.size), default=OTHER, return_dtype=pl.Int16
         )
         codes[:, 0] = np.where(names.is_null(), NULL, known.to_numpy())[at]
+
+    def codes_of(self, value: Scalar) -> list[int]:
+        """`encode`, for one value."""
+        name = as_name(value).lower()
+        name = name if isinstance(value, str) else self._padded.get(name, name)
+        return [self._codes.get(name, OTHER) if name else NULL]
+
+    @cached_property
+    def _codes(self) -> dict[str, int]:
+        return {name: code for code, name in enumerate(self.values, FIRST)}
+
+    @cached_property
+    def _padded(self) -> dict[str, str]:
+        padded = {name.lstrip("0") or "0": name for name in reversed(self.values) if name.isdigit()}
+        return {bare: name for bare, name in padded.items() if bare not in self._codes}
 
 
 @dataclass(frozen=True)
@@ -222,11 +234,20 @@ class Text:
         table[table[:, 0] == PAD, 0] = NULL
         codes[:] = table[at]
 
+    def codes_of(self, value: Scalar) -> list[int]:
+        """`encode`, for one value."""
+        text = as_name(value).lower()[:TEXT_CHARACTERS]
+        for pattern, replacement in _TIDIED.items():
+            text = re.sub(pattern, replacement, text)
+        codes = [FIRST + piece for piece in self.tokenizer.encode(text).ids] or [NULL]
+        return codes + [PAD] * (self.slots - len(codes))
+
 
 def _words(values: pl.Series) -> pl.Series:
-    # Long runs of digits are references, not words. Without them, far fewer texts are distinct.
     text = as_categories(values).str.slice(0, TEXT_CHARACTERS)
-    return text.str.replace_all(r"\d{5,}", "#").str.replace_all(r"\s+", " ")
+    for pattern, replacement in _TIDIED.items():
+        text = text.str.replace_all(pattern, replacement)
+    return text
 
 
 def _bpe(model: models.BPE) -> Tokenizer:

@@ -103,3 +103,12 @@ class Join:
             f"none of its keys (such as '{self.sample}') is among those of {self.other_side} "
             f"(such as '{self.keys.names['name'][0]}')."
         )
+
+
+def hashes_of(names: pl.Series) -> NDArray[np.uint64]:
+    """Of ids and accounts; 0 for none."""
+    return np.where((names != "").fill_null(False), names.hash(), np.uint64(0))
+
+
+def hash_of(name: str) -> int:
+    return int(hashes_of(pl.Series([name]))[0])

@@ -1,11 +1,15 @@
 """Numbers, names and keys, however a table spells them."""
 
+import re
+
 import polars as pl
 
 from ledgerformer.data.source import Source
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "-"]
 HABIT = 10  # so many distinct values show that a file is spelt otherwise than in training
+Scalar = str | int | float | bool | None
+_WHOLE = re.compile(r"^(-?\d+)\.0+$")
 _GROUPING = "[ \u00a0\u202f']"
 _PATTERNS = {
     ".": r"^[+-]?((\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?|\.\d+)(e[+-]?\d+)?$|^[+-]?inf(inity)?$",
@@ -21,7 +25,15 @@ def tidy(text: pl.Series) -> pl.Series:
 
 def as_names(values: pl.Series) -> pl.Series:
     """Values as text, so that 7, 7.0 and "7" are one name."""
-    return values.cast(pl.String).str.strip_chars().str.replace(r"^(-?\d+)\.0+$", "${1}")
+    return values.cast(pl.String).str.strip_chars().str.replace(_WHOLE.pattern, "${1}")
+
+
+def as_name(value: Scalar) -> str:
+    """`as_names`, for one value. A null is empty."""
+    if isinstance(value, float) and not 1e-4 < abs(value) < 1e15:  # Python would write these otherwise
+        value = pl.Series([value]).cast(pl.String)[0]
+    name = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value).strip()
+    return _WHOLE.sub(r"\1", name) if name.endswith("0") else name
 
 
 def as_categories(values: pl.Series) -> pl.Series:

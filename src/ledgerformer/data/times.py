@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ledgerformer.compiled import shared
 from ledgerformer.data.source import Source
 from ledgerformer.data.spelling import HABIT, as_names, tidy
 from ledgerformer.spec.task import counted
@@ -238,15 +239,19 @@ def from_wall_clock(wall: Any, zone: str) -> Any:
     return wall - leads[(changes + leads[1:]).searchsorted(wall, side="right")]
 
 
-def weekday(wall: NDArray[np.int64]) -> NDArray[np.int64]:
+@shared
+def weekday(wall: Any) -> Any:
     """From 0 for Monday. 1970 began on a Thursday."""
     return (wall // DAY + 3) % 7
 
 
-def day_of_month(wall: NDArray[np.int64]) -> NDArray[np.int64]:
-    """From 0."""
-    days = (wall // DAY).astype("datetime64[D]")
-    return np.asarray(days - days.astype("datetime64[M]"), np.int64)
+@shared
+def day_of_month(wall: Any) -> Any:
+    """From 0. Years are counted from March, in eras of 400, so that a leap day comes last."""
+    day = (wall // DAY + 719_468) % 146_097
+    year = (day - day // 1_460 + day // 36_524 - day // 146_096) // 365
+    day = day - (365 * year + year // 4 - year // 100)
+    return day - (153 * ((5 * day + 2) // 153) + 2) // 5
 
 
 def month_of_year(wall: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -122,7 +122,7 @@ class Runs:
     @classmethod
     def empty(cls, keys: Array, as_of: Array) -> "Runs":
         """For examples without streams."""
-        return cls(keys, np.argsort(np.lexsort((as_of, keys))), np.zeros_like(keys))
+        return cls(keys, np.lexsort((as_of, keys)).argsort(), np.zeros(len(keys), keys.dtype))
 
     def growth(self, examples: Array) -> tuple[Array, Array, Array]:
         """The examples in run order, the events that each adds to its run, and all that each sees."""

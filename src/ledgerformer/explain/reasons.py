@@ -22,7 +22,7 @@ def where(player: Player) -> dict[str, Any]:
 
 
 def reasons_of(shares: Shares, catalogue: Catalogue) -> pl.Series:
-    return pl.Series([_principal(shares, at, catalogue) for at in range(len(shares.score))], dtype=REASONS)
+    return pl.Series([principal(shares, at, catalogue) for at in range(len(shares.score))], dtype=REASONS)
 
 
 def contributions_of(shares: Shares) -> pl.Series:
@@ -34,7 +34,7 @@ def contributions_of(shares: Shares) -> pl.Series:
     return table.to_struct().reshape((count, players)).arr.to_list()
 
 
-def _principal(shares: Shares, example: int, catalogue: Catalogue) -> list[dict[str, Any]]:
+def principal(shares: Shares, example: int, catalogue: Catalogue) -> list[dict[str, Any]]:
     """Inputs that share a code are one reason, which has the sentence of the worst of them."""
     variants, own = shares.variants, shares.contributions[example]
     found: dict[str, list[Any]] = {}

@@ -21,6 +21,17 @@ class Surroundings(NamedTuple):
     around: Array  # [examples, 2, NEIGHBOURS, AROUND]; NaN where there is no neighbour
 
     @classmethod
+    def alone(cls, count: int) -> "Surroundings":
+        """Of nodes without an edge."""
+        own, around = cls._blank(count)
+        own[:, [not name.startswith(("held", "net", "cycle_")) for name in OWN]] = 0
+        return cls(own, around)
+
+    @classmethod
+    def _blank(cls, count: int) -> "Surroundings":
+        return cls(*(np.full((count, *shape), np.nan, np.float32) for shape in ([len(OWN)], [2, NEIGHBOURS, len(AROUND)])))
+
+    @classmethod
     def of(cls, data: Dataset, name: str, rows: Array, amounts: bool = True) -> "Surroundings":
         if data.walker:
             return cls(*data.walker(name, rows, amounts))
@@ -31,8 +42,7 @@ class Surroundings(NamedTuple):
             sides.append(
                 Side(plan.limits, plan.store.peer, plan.store.block.values, -1 if amount is None else amount)
             )
-        own = np.full((len(rows), len(OWN)), np.nan, np.float32)
-        around = np.full((len(rows), 2, NEIGHBOURS, len(AROUND)), np.nan, np.float32)
+        own, around = cls._blank(len(rows))
         walk(sides[0], sides[1], plan.keys[rows], data.as_of[rows], own, around)
         return cls(own, around)
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from ledgerformer.compiled import compiled, inner
 from ledgerformer.data.arrays import Array
-from ledgerformer.data.times import DAY, HOUR
+from ledgerformer.data.times import DAY, HOUR, weekday
 from ledgerformer.features.terms import Program, run
 
 LAGS = 5  # the latest instants, which are read one by one
@@ -83,7 +83,7 @@ def _leaf(form: Form, events: Events, instant: int, opens_run: bool, out: Array)
     wall, start, end = _wall(events, time), events.firsts[instant], events.firsts[instant + 1]
     out[EVENTS], out[INSTANTS], out[form.maxima] = end - start, 1, time
     out[DAYS] = opens_run or _wall(events, events.times[instant - 1]) // DAY != wall // DAY
-    out[WEEKENDS], out[NIGHTS] = (wall // DAY + 3) % 7 >= 5, wall % DAY < 6 * HOUR
+    out[WEEKENDS], out[NIGHTS] = weekday(wall) >= 5, wall % DAY < 6 * HOUR
     if not opens_run:
         _note(out, form.maxima, np.int64(0), (time - events.times[instant - 1]) / DAY)
     for event in range(start, end):

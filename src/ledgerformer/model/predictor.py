@@ -4,7 +4,7 @@ import base64
 import hashlib
 import zlib
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -70,6 +70,14 @@ def embedding_features(size: int) -> list[Feature]:
     return [Feature(f"embedding[{at}]", [], False) for at in range(size)]
 
 
+class Engine(Protocol):
+    """Runs the networks in place of torch. Its methods are those of `inference`."""
+
+    def margins(self, data: Dataset, rows: Array, table: Array | None) -> Array: ...
+
+    def vectors(self, data: Dataset, rows: Array) -> Array: ...
+
+
 @dataclass(frozen=True)
 class Predictor:
     schema: Schema
@@ -81,6 +89,7 @@ class Predictor:
     taught: Taught
     target: Target
     surprise: Surprise | None
+    engine: Engine | None = None
 
     def columns(self, margins: Array, arm: Arm) -> dict[str, Array]:
         """What `score` gives, from this arm's margins."""
@@ -110,25 +119,32 @@ class Predictor:
 
     def heads(self, data: Dataset, rows: Array, device: str) -> Array:
         """[folds, rows, outputs + auxiliary]"""
+        table = self.matrix(self.networks.table, data, rows, device) if self.networks.table else None
+        if self.engine:
+            return self.engine.margins(data, rows, table)
         from ledgerformer.model import inference  # the trees alone do not wait for torch
 
-        table = self.matrix(self.networks.table, data, rows, device) if self.networks.table else None
         return inference.margins(self.networks, data, rows, device, table)
+
+    def _vectors(self, data: Dataset, rows: Array, device: str) -> Array:
+        if self.engine:
+            return self.engine.vectors(data, rows)
+        from ledgerformer.model import inference
+
+        return inference.vectors(self.networks, data, rows, device)
 
     def matrix(self, aggregates: Aggregates, data: Dataset, rows: Array, device: str) -> Array:
         """The aggregates, and any columns among them that a network gives."""
-        matrix, names = aggregates.compute(data, rows), [feature.name for feature in aggregates.features]
+        matrix, places = aggregates.compute(data, rows), aggregates.places
 
         def fill(features: list[Feature], values: Array) -> None:
             for feature, column in zip(features, values.T, strict=True):
-                if feature.name in names:
-                    matrix[:, names.index(feature.name)] = column
+                if feature.name in places:
+                    matrix[:, places[feature.name]] = column
 
-        if self.surprise and any(feature.name in names for feature in self.surprise.features):
+        if self.surprise and any(feature.name in places for feature in self.surprise.features):
             fill(self.surprise.features, self.surprise.of(data, rows, device))
-        if any("." not in name for name in names):
-            from ledgerformer.model import inference
-
-            vectors = inference.vectors(self.networks, data, rows, device)
+        if self.late and any("." not in name for name in places):
+            vectors = self._vectors(data, rows, device)
             fill(embedding_features(vectors.shape[1]), vectors[rows])
         return matrix

@@ -31,11 +31,15 @@ class Histories(NamedTuple):
 
 
 class Tail(NamedTuple):
-    """The latest instants of one example, already embedded, and what its earlier ones left in the read-out."""
+    """The latest instants of one example, already embedded, and what its earlier ones left in the read-out.
 
-    events: Values  # [instants, width] summed, and divided by the root of their number
-    timing: Values  # [instants, width]
-    age: Values  # [instants] in days; infinite for one that only leads up to the others
+    One block for each layer only leads up to the others, and has no states of its own.
+    """
+
+    events: Values  # [blocks, window, width] summed, and divided by the root of their number
+    timing: Values  # [blocks, window, width]
+    position: Values  # [blocks, window]
+    age: Values  # [blocks - layers, window] in days; infinite for padding
     last: Values  # [1] as in Histories
     idle: Values  # [1, width]
     carried: Values  # [scales, width + 1] faded to the cut-off

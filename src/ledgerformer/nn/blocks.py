@@ -69,15 +69,20 @@ class WindowBlock(Block):
         rows = position.clamp(max=window - 1).view(-1, window) * window + steps[:window]
         return distance.clamp(0, window - 1), F.embedding(rows, by_reach.flatten(0, 1))
 
-    def forward(self, x: Tensor, distance: Tensor, barred: Tensor) -> Tensor:
+    def forward(self, x: Tensor, distance: Tensor, barred: Tensor, lead: bool = False) -> Tensor:
+        """With `lead`, the first block is only attended to, and has no output."""
         size = x.shape[1] // self.heads
         # Each is [heads, blocks, window, size].
         k, v, q = (
             part.view(-1, self.window, self.heads, size).permute(2, 0, 1, 3) for part in self.project(x)
         )
-        k, v = (torch.cat([part.roll(1, 1), part], 2) for part in (k, v))
+        if lead:
+            k, v = (torch.cat([part[:, :-1], part[:, 1:]], 2) for part in (k, v))
+            q, x = q[:, 1:], x[self.window :]
+        else:
+            k, v = (torch.cat([part.roll(1, 1), part], 2) for part in (k, v))
         scores = (q @ k.mT).mul_(size**-0.5).add_(barred).add_(self.preference[:, None, distance])
-        return self.finish(x, (scores.softmax(-1) @ v).permute(1, 2, 0, 3).reshape(x.shape))
+        return self.finish(x, (scores.softmax(-1) @ v).permute(1, 2, 0, 3).reshape(-1, x.shape[1]))
 
 
 class Packing(NamedTuple):

@@ -26,7 +26,7 @@ class ReadOut(nn.Module):
         return width + len(scales) * (width + 1)
 
     def forward(self, states: Tensor, histories: Histories | Tail) -> Tensor:
-        counted, fades = F.pad(states, (0, 1), value=1.0), torch.exp(-histories.age[:, None] / self.scales)
+        counted, fades = F.pad(states, (0, 1), value=1.0), torch.exp(-histories.age.view(-1, 1) / self.scales)
         if isinstance(histories, Tail):
             sums = (histories.carried + fades.T @ counted)[None]
         else:

@@ -39,21 +39,21 @@ class Line(nn.Module):
         """[instants, width]"""
         x = embedded(table, histories.timing)
         events = torch.zeros_like(x).index_add_(0, histories.instant, events)
-        return self._attend(x, events * histories.size.rsqrt()[:, None], histories.position)
-
-    def _attend(self, timing: Tensor, events: Tensor, position: Tensor) -> Tensor:
-        x, count = timing + self.pooled(events), position.shape[0]
-        spare = (count + self.window - 1) // self.window * self.window - count
+        x = x + self.pooled(events * histories.size.rsqrt()[:, None])
+        spare = -len(x) % self.window
         x = F.pad(x, (0, 0, 0, spare))
-        mask = WindowBlock.mask(F.pad(position, (0, spare)), self.window)
+        mask = WindowBlock.mask(F.pad(histories.position, (0, spare)), self.window)
         for block in self.blocks:
             x = block(x, *mask)
-        return self.norm(x[:count]).float()  # type: ignore[no-any-return]
+        return self.norm(x[: len(x) - spare]).float()  # type: ignore[no-any-return]
 
     def forward(self, table: Tensor, histories: Histories | Tail, noise: Noise) -> Tensor:
         if isinstance(histories, Tail):
-            states = self._attend(histories.timing, histories.events, torch.arange(histories.age.shape[0]))
-            return torch.cat([self.read_out(states, histories), histories.idle], 1)
+            x = histories.timing.flatten(0, 1) + self.pooled(histories.events.flatten(0, 1))
+            distance, barred = WindowBlock.mask(histories.position.flatten(), self.window)
+            for at, block in enumerate(self.blocks, 1):
+                x = block(x, distance, barred[at:], lead=True)
+            return torch.cat([self.read_out(self.norm(x), histories), histories.idle], 1)
         states = self.states(table, histories, _events(table, thinned(histories.events, noise)))
         read = [self.read_out(states, histories), embedded(table, histories.idle)]
         return torch.cat(read, 1).index_select(0, histories.order)

@@ -13,18 +13,29 @@ DOUBLINGS = 34  # tokens on a scale that doubles
 TIME_BLUR = 2.0
 
 
-def scaled(amounts: dict[int, Array], plain: list[Array]) -> Bags:
+def scaled(amounts: dict[int, Array], plain: Array | list[Array]) -> Bags:
     """Bags of `plain` tokens and, for each amount, the two tokens around it. Infinity has the last token."""
-    tokens, weights = list(plain), [np.ones(len(column)) for column in plain]
-    for first, amount in amounts.items():
-        place = np.where(np.isinf(amount), DOUBLINGS - 1, np.minimum(np.log2(1 + amount), DOUBLINGS - 2))
-        below = np.minimum(place.astype(np.int64), DOUBLINGS - 2)
-        tokens += [first + below, first + below + 1]
-        weights += [1 - (place - below), place - below]
-    offsets = np.arange(len(tokens[0]) + 1, dtype=np.int32) * len(tokens)
-    return Bags(
-        np.stack(tokens, 1, dtype=np.int32).ravel(), np.stack(weights, 1, dtype=np.float32).ravel(), offsets
-    )
+    sizes = np.array(list(amounts.values()), np.float64)
+    others = np.asarray(plain, np.int64).reshape(len(plain), sizes.shape[1])
+    return Bags(*_scaled(np.array(list(amounts)), sizes, others))
+
+
+@compiled
+def _scaled(firsts: Array, amounts: Array, plain: Array) -> tuple[Array, Array, Array]:
+    count, size = amounts.shape[1], len(plain) + 2 * len(amounts)
+    tokens, weights = np.empty(count * size, np.int32), np.ones(count * size, np.float32)
+    offsets = np.zeros(count + 1, np.int32)
+    for bag in range(count):
+        for row in range(len(plain)):
+            tokens[bag * size + row] = plain[row, bag]
+        for row in range(len(amounts)):
+            amount, at = amounts[row, bag], bag * size + len(plain) + 2 * row
+            place = DOUBLINGS - 1 if amount == np.inf else min(np.log2(1 + amount), DOUBLINGS - 2)
+            below = min(int(place), DOUBLINGS - 2)
+            tokens[at], tokens[at + 1] = firsts[row] + below, firsts[row] + below + 1
+            weights[at], weights[at + 1] = 1 - (place - below), place - below
+        offsets[bag + 1] = (bag + 1) * size
+    return tokens, weights, offsets
 
 
 def bags_of(block: Block, rows: Array, slots: Slots) -> Bags:
@@ -43,6 +54,8 @@ def end_to_end(parts: list[Bags]) -> Bags:
 
 def side_by_side(parts: list[Bags]) -> Bags:
     """Bag i holds the tokens of every part's bag i."""
+    if len(parts) == 1:
+        return parts[0]
     offsets = np.add.reduce(np.stack([part.offsets for part in parts]), dtype=np.int32)
     tokens, weights = np.empty(offsets[-1], np.int32), np.empty(offsets[-1], np.float32)
     free = offsets[:-1].copy()

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from ledgerformer.data.arrays import Array, pack
 from ledgerformer.data.dataset import Dataset
 from ledgerformer.data.tokeniser import Block
 from ledgerformer.data.views import Runs, View
+from ledgerformer.model.batches.bags import DOUBLINGS, TIME_BLUR
 from ledgerformer.model.batches.tokens import Tokens
 from ledgerformer.nn.design import Shape
 
@@ -32,13 +33,23 @@ class Batcher:
     )
 
     def __init__(self, data: Dataset, shape: Shape, hidden: Collection[str]) -> None:
-        self.data, self._shape = data, shape
-        self.tokens = Tokens(data.schema, shape.tables, hidden)
-        self.plans = {name: data.plans[name] for name in shape.tables if name in data.plans}
+        self._shape, self.tokens = shape, Tokens(data.schema, shape.tables, hidden)
+        self.static = [name for name in shape.tables if name in data.static]
+        self._read(data)
+
+    def on(self, data: Dataset) -> Self:
+        """For other examples of the same schema. This costs far less than a new batcher."""
+        other = object.__new__(type(self))
+        other.__dict__.update(self.__dict__)
+        other._read(data)
+        return other
+
+    def _read(self, data: Dataset) -> None:
+        self.data = data
+        self.plans = {name: data.plans[name] for name in self._shape.tables if name in data.plans}
         for name, plan in self.plans.items():
             if plan.store.peer is not None and plan.store.longest > HUB_EVENTS:
                 self.plans[name] = plan.capped(HUB_EVENTS)
-        self.static = [name for name in shape.tables if name in data.static]
         own = [plan for name, plan in self.plans.items() if not data.schema.streams[name].shared]
         self.runs = Runs.of(own) if own else Runs.empty(data.customers, data.as_of)
 
@@ -46,6 +57,12 @@ class Batcher:
     def shape(self) -> Shape:
         """The shape, with what follows from the tables filled in."""
         return replace(self._shape, fields=self.tokens.fields)
+
+    def reserve_scales(self, count: int) -> list[int]:
+        """The first tokens of this many scales that double."""
+        firsts = [self.tokens.reserve(DOUBLINGS) for _ in range(count)]
+        self.tokens.ordered += [(first, first + DOUBLINGS - 1, TIME_BLUR) for first in firsts]
+        return firsts
 
     def build(self, rows: Array) -> Any:
         raise NotImplementedError

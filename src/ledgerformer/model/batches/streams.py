@@ -25,15 +25,23 @@ def lines_of_streams(tables: list[str]) -> list[list[str]]:
 class StreamsBatcher(TimelineBatcher):
     budget, step_budget = 20_000, 50_000
 
-    def __init__(self, data: Dataset, shape: Shape, hidden: Collection[str]) -> None:
-        super().__init__(data, shape, hidden)
-        zone, everyone = data.schema.request.clocks["time"].zone, np.arange(len(data))
-        self.cached = day_start(after(data.as_of, f"-{shape.lag}", zone), zone)
-        self.lagged = TimelineBatcher(data.moved(everyone, self.cached, None, None), shape, hidden)
-        self.lagged.lines = [
-            (names, Runs.of([self.lagged.plans[name] for name in names]))
-            for names in lines_of_streams(shape.tables)
-        ]
+    def _read(self, data: Dataset) -> None:
+        super()._read(data)
+        zone = data.schema.request.clocks["time"].zone
+        self.cached = day_start(after(data.as_of, f"-{self._shape.lag}", zone), zone)
+        self._lagged: TimelineBatcher | None = None
+
+    @property
+    def lagged(self) -> TimelineBatcher:
+        """Of the histories as they stood on each example's cached day."""
+        if self._lagged is None:
+            lagged = object.__new__(TimelineBatcher)
+            lagged.__dict__.update(self.__dict__)
+            lagged._read(self.data.moved(np.arange(len(self.data)), self.cached, None, None))
+            lines = lines_of_streams(self._shape.tables)
+            lagged.lines = [(names, Runs.of([lagged.plans[name] for name in names])) for names in lines]
+            self._lagged = lagged
+        return self._lagged
 
     def newest(self, rows: Array) -> tuple[Merged, Array, Array]:
         """The events that became known since each example's cached day, and the example of each."""
@@ -47,10 +55,13 @@ class StreamsBatcher(TimelineBatcher):
         return merged, seen[fresh], owner[fresh]
 
     def build(self, rows: Array) -> TimelineBatch:
+        return self.lagged.build(rows)._replace(newest=self.recent(rows))
+
+    def recent(self, rows: Array) -> Newest:
         (merged, seen, owner), parts, owners = self.newest(rows), [], []
         for name, (own, stored) in merged.by_stream(seen).items():
             age = (self.data.as_of[rows][owner[own]] - merged.times[seen[own]]) / SECOND
             fields = bags_of(self.plans[name].store.block, stored, self.tokens.slots[name])
             parts.append(side_by_side([fields, scaled({self.idle: age}, [])]))
             owners.append(owner[own])
-        return self.lagged.build(rows)._replace(newest=Newest(end_to_end(parts), np.concatenate(owners)))
+        return Newest(end_to_end(parts), np.concatenate(owners))

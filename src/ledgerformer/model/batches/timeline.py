@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from ledgerformer.compiled import compiled
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.dataset import Dataset, Schema
 from ledgerformer.data.fields import PAD
@@ -21,6 +22,7 @@ from ledgerformer.nn.design import Shape
 # events. The aggregates see them all.
 SHARED_KEY_EVENTS = 16
 COARSE_GAPS, MAX_STEPS = 12, 4_096
+RUN, TIME, WALL, SIZE, STREAM, KIND = range(6)  # of each instant
 
 
 def lines_of(schema: Schema, tables: Collection[str]) -> list[list[str]]:
@@ -37,24 +39,26 @@ class TimelineBatcher(Batcher):
 
     def __init__(self, data: Dataset, shape: Shape, hidden: Collection[str]) -> None:
         super().__init__(data, shape, hidden)
+        if self.plans:
+            self._reserve()
+
+    def _read(self, data: Dataset) -> None:
+        super()._read(data)
         self.lines = []
-        for names in lines_of(data.schema, shape.tables):
+        for names in lines_of(data.schema, self._shape.tables) if self.plans else ():
             shared = data.schema.streams[names[0]].shared
             for name, plan in ((name, self.plans[name]) for name in names if shared):
                 self.plans[name] = plan.capped(SHARED_KEY_EVENTS)
             self.lines.append((names, Runs.of([self.plans[name] for name in names]) if shared else self.runs))
-        if self.plans:
-            self._reserve()
 
     def _reserve(self) -> None:
         reserve, kinds, streams = self.tokens.reserve, self.tokens.kind_count, len(self.plans)
-        self.gap, self.idle, self.size, self.account_age = scales = [reserve(DOUBLINGS) for _ in range(4)]
+        self.gap, self.idle, self.size, self.account_age = self.reserve_scales(4)
         self.clock, self.day, self.weekday = reserve(24), reserve(31), reserve(7)
         # A step from one event to the next has tokens, as attention takes far longer to discover an order.
         self.steps = reserve(min((kinds + 1) * kinds, MAX_STEPS))
         self.timed_steps = reserve(min((streams + 1) * streams * COARSE_GAPS, MAX_STEPS))
         self.earlier = reserve(kinds + 1)
-        self.tokens.ordered += [(first, first + DOUBLINGS - 1, TIME_BLUR) for first in scales]
         self.tokens.ordered += [(self.clock, self.day, NUMBER_BLUR), (self.day, self.weekday, NUMBER_BLUR)]
 
     @property
@@ -70,9 +74,12 @@ class TimelineBatcher(Batcher):
         return self.runs.chunks(rows, self.budget, self.most_examples)  # whole runs, as each is one pass
 
     def build(self, rows: Array) -> TimelineBatch:
+        histories = tuple(self.histories(names, runs, rows)[0] for names, runs in self.lines)
+        return TimelineBatch(histories, self.attributes(rows))
+
+    def attributes(self, rows: Array) -> Bags | None:
         static = [bags_of(self.data.static[name], rows, self.tokens.slots[name]) for name in self.static]
-        histories = tuple(self._histories(names, runs, rows) for names, runs in self.lines)
-        return TimelineBatch(histories, side_by_side(static) if static else None)
+        return side_by_side(static) if static else None
 
     def events(self, views: dict[str, View]) -> Bags:
         return end_to_end([self._events(name, view) for name, view in views.items()])
@@ -93,76 +100,101 @@ class TimelineBatcher(Batcher):
         place = np.append(2 * example, np.tile(2 * np.arange(len(rows)) + 1, 2))
         return Expected(batch, place // 2, tokens, place)
 
-    def _events(self, name: str, view: View) -> Bags:
-        store = self.plans[name].store
-        bags = bags_of(store.block, view.rows, self.tokens.slots[name])
+    def _events(self, name: str, view: View, skipped: int = 0) -> Bags:
+        store, rows = self.plans[name].store, view.rows[skipped:]
+        bags = bags_of(store.block, rows, self.tokens.slots[name])
         if store.account is None:
             return bags
         # An event of an account also tells the account's age, and the kind of its previous event.
-        opened, previous = store.accounts(view.rows, view.starts)
-        times, kinds = store.time[view.rows], self.tokens.kinds[name].read(store.block.codes, view.rows)
-        earlier = self.earlier + np.where(previous < 0, 0, kinds[previous] + 1)
-        months = (times - times[opened]) / (30 * DAY)
+        opened, previous = (own[skipped:] for own in store.accounts(view.rows, view.starts))
+        kinds = self.tokens.kinds[name].read(store.block.codes, view.rows[previous])
+        months = (store.time[rows] - store.time[view.rows[opened]]) / (30 * DAY)
+        earlier = self.earlier + np.where(previous < 0, 0, kinds + 1)
         return side_by_side([bags, scaled({self.account_age: months**2}, [earlier])])
 
-    def _steps(self, stream: Array, kind: Array, gap: Array) -> list[Array]:
-        """For instants in order: tokens for the step between kinds, and between streams with its gap."""
-        follows = np.isfinite(gap)
-        kinds = follows * (np.roll(kind, 1) + 1) * self.tokens.kind_count + kind
-        streams = follows * (np.roll(stream, 1) + 1) * len(self.plans) + stream
-        coarse = np.minimum(np.log2(1 + gap) / 2.5, COARSE_GAPS - 1).astype(np.int64)
-        return [
-            self.steps + kinds % MAX_STEPS,
-            self.timed_steps + (streams * COARSE_GAPS + coarse) % MAX_STEPS,
-        ]
-
-    def _histories(self, names: list[str], runs: Runs, rows: Array) -> Histories:
+    def histories(
+        self, names: list[str], runs: Runs, rows: Array, since: int | None = None
+    ) -> tuple[Histories, Array]:
+        """With the time of each instant. Those of a lone example may start at `since`."""
         order, fresh = runs.arrange(rows)
         rows, as_of = rows[order], self.data.as_of[rows[order]]
-        parts: list[tuple[Array, ...]] = []
-        events, instants, seen = [], [], np.zeros(len(rows), np.int64)
+        parts, events, of_events, seen, count = [], [], [], np.zeros(len(rows), np.int64), 0
         for name in names:
-            store, view = self.plans[name].store, self.plans[name].view(rows, fresh)
-            kinds = self.tokens.kinds[name].read(store.block.codes, view.rows)
-            events.append(self._events(name, view))
-            instant, firsts = store.instants(view.rows, view.starts)
-            instants.append(instant + sum(len(part[0]) for part in parts))
-            times, starts = store.time[view.rows[firsts]], np.searchsorted(firsts, view.starts)
-            run = np.repeat(np.arange(len(starts) - 1), np.diff(starts))
-            wall = wall_clock(times, self.data.schema.streams[name].zone)
-            stream = np.full(len(firsts), list(self.plans).index(name))
-            kind = np.maximum.reduceat(kinds, firsts)  # as the events of an instant have no order
-            parts.append((run, times, wall, np.diff(firsts, append=len(instant)), stream, kind))
-            seen += np.searchsorted(firsts, view.end) - starts[view.run]
-        columns, instant = (
-            [np.concatenate(column) for column in zip(*parts, strict=True)],
-            np.concatenate(instants),
-        )
+            plan = self.plans[name]
+            view = plan.view(rows, fresh)
+            instants = plan.instants(view)
+            first = 0 if since is None else int(instants.times.searchsorted(since))
+            firsts, times, skipped = instants.firsts[first:], instants.times[first:], instants.firsts[first]
+            events.append(self._events(name, view, skipped))
+            of_events.append(instants.of_event[skipped:] + (count - first))
+            kinds = self.tokens.kinds[name].read(plan.store.block.codes, view.rows[skipped:])
+            own = np.empty((6, len(times)), np.int64)
+            own[RUN], own[TIME] = view.starts.searchsorted(firsts[:-1], side="right") - 1, times
+            own[WALL], own[SIZE] = wall_clock(times, self.data.schema.streams[name].zone), firsts[1:] - firsts[:-1]
+            # The events of an instant have no order.
+            own[STREAM], own[KIND] = list(self.plans).index(name), np.maximum.reduceat(kinds, firsts[:-1] - skipped)
+            parts.append(own)
+            seen += firsts.searchsorted(view.end) - firsts.searchsorted(view.starts[view.run])
+            count += len(times)
+        table, instant = parts[0], of_events[0]
         if len(names) > 1:
-            merged = np.lexsort(columns[1::-1])  # stable, so streams that tie keep their order
-            columns, instant = [column[merged] for column in columns], np.argsort(merged)[instant]
-        run, times, wall, size, stream, kind = columns
-        starts = np.searchsorted(run, np.arange(view.run[-1] + 1))
-        position, end = np.arange(len(run)) - starts[run], starts[view.run] + seen
-        reader = np.searchsorted(end, np.arange(len(run)), side="right")
-        calendar = [
-            self.clock + wall % DAY // HOUR,
-            self.weekday + weekday(wall),
-            self.day + day_of_month(wall),
-        ]
-        gap = np.where(position > 0, np.diff(times, prepend=0) / SECOND, np.inf)
-        idle = np.where(seen > 0, (as_of - np.append(times, 0)[end - 1]) / SECOND, np.inf)
+            table = np.concatenate(parts, axis=1)
+            merged = np.lexsort((table[TIME], table[RUN]))  # stable, so streams that tie keep their order
+            table, instant = table.take(merged, axis=1), merged.argsort()[np.concatenate(of_events)]
+        firsts = np.array([self.clock, self.weekday, self.day, self.steps, self.timed_steps])
+        plain, gap, position = _timing(table, firsts, self.tokens.kind_count, len(self.plans))
+        last, reader, age, idle, elapsed = _readers(table, view.run, seen, as_of)
         return Histories(
             events=end_to_end(events),
             instant=instant,
-            timing=scaled({self.gap: gap, self.size: size - 1.0}, calendar + self._steps(stream, kind, gap)),
-            size=size.astype(np.float32),
+            timing=scaled({self.gap: gap, self.size: table[SIZE] - 1.0}, plain),
+            size=table[SIZE].astype(np.float32),
             position=position,
             reader=reader,
-            age=((as_of[reader] - times) / DAY).astype(np.float32),
-            last=np.where(seen > 0, end, 0),
-            elapsed=np.where(fresh, np.inf, np.diff(as_of, prepend=0) / DAY).astype(np.float32),
+            age=age,
+            last=last,
+            elapsed=elapsed,
             idle=scaled({self.idle: idle}, []),
             depth=int(np.bincount(view.run).max()),
-            order=np.argsort(order),
-        )
+            order=order.argsort(),
+        ), table[TIME]
+
+
+@compiled
+def _timing(table: Array, firsts: Array, kinds: int, streams: int) -> tuple[Array, Array, Array]:
+    """Each instant's tokens [5, instants], the seconds since the one before, and its position in its run.
+
+    The tokens are its hour, weekday and day, the step between kinds, and that between streams with its gap.
+    """
+    count = table.shape[1]
+    tokens, gap, position = np.empty((5, count), np.int64), np.full(count, np.inf), np.zeros(count, np.int64)
+    for at in range(count):
+        kind, stream, coarse = table[KIND, at], table[STREAM, at], COARSE_GAPS - 1
+        if at and table[RUN, at] == table[RUN, at - 1]:
+            gap[at], position[at] = (table[TIME, at] - table[TIME, at - 1]) / SECOND, position[at - 1] + 1
+            kind += (table[KIND, at - 1] + 1) * kinds
+            stream += (table[STREAM, at - 1] + 1) * streams
+            coarse = min(int(np.log2(1 + gap[at]) / 2.5), coarse)
+        wall = table[WALL, at]
+        steps = kind % MAX_STEPS, (stream * COARSE_GAPS + coarse) % MAX_STEPS
+        for row, own in enumerate((wall % DAY // HOUR, weekday(wall), day_of_month(wall), steps[0], steps[1])):
+            tokens[row, at] = firsts[row] + own
+    return tokens, gap, position
+
+
+@compiled
+def _readers(table: Array, run: Array, seen: Array, as_of: Array) -> tuple[Array, Array, Array, Array, Array]:
+    """`last`, `reader`, `age`, the seconds of `idle`, and `elapsed`, as in Histories."""
+    last, idle, elapsed = np.zeros_like(seen), np.full(len(run), np.inf), np.full(len(run), np.inf, np.float32)
+    reader, age = np.empty(table.shape[1], np.int64), np.empty(table.shape[1], np.float32)
+    start = at = 0
+    for e in range(len(run)):
+        if e and run[e] == run[e - 1]:
+            elapsed[e] = (as_of[e] - as_of[e - 1]) / DAY
+        else:
+            start = at
+        while at < start + seen[e]:
+            reader[at], age[at], at = e, (as_of[e] - table[TIME, at]) / DAY, at + 1
+        if seen[e]:
+            last[e], idle[e] = at, (as_of[e] - table[TIME, at - 1]) / SECOND
+    return last, reader, age, idle, elapsed

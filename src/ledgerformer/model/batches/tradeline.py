@@ -24,8 +24,7 @@ class TradelineBatcher(Batcher):
 
     def __init__(self, data: Dataset, shape: Shape, hidden: Collection[str]) -> None:
         super().__init__(data, shape, hidden)
-        self.age, self.idle, self.length = scales = [self.tokens.reserve(DOUBLINGS) for _ in range(3)]
-        self.tokens.ordered += [(first, first + DOUBLINGS - 1, TIME_BLUR) for first in scales]
+        self.age, self.idle, self.length = self.reserve_scales(3)
         self.spans = self.tokens.reserve(SPANS)
 
     @property

@@ -1,0 +1,1 @@
+"""Scoring one decision at a time, from a store of each customer's state."""

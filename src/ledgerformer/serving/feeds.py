@@ -1,0 +1,138 @@
+"""One example's batch as the exported networks read it.
+
+Bags of tokens are summed here, for all folds at once: in ONNX that would cost more than all the layers.
+"""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ledgerformer.compiled import compiled
+from ledgerformer.data.arrays import Array
+from ledgerformer.data.times import DAY
+from ledgerformer.data.views import ONLY
+from ledgerformer.model.batches.batcher import Batcher
+from ledgerformer.model.batches.streams import StreamsBatcher
+from ledgerformer.model.batches.timeline import TimelineBatcher
+from ledgerformer.nn.batch import Bags, Group, Histories, PragmaBatch, ReportBatch, Tail, TimelineBatch
+from ledgerformer.nn.design import LEAD, Shape
+
+
+class ByFold(NamedTuple):
+    values: Array  # [folds, ...]
+
+
+class Carried(NamedTuple):
+    """What the instants before `cut` left in a line's read-out."""
+
+    cut: int
+    since: int  # the instants from here on lead up to the others
+    sums: Array  # [folds, scales, width + 1], faded to `cut`
+
+
+def leaves(batch: Any) -> Iterator[Array | ByFold]:
+    """A batch's arrays in order. The one group of a lone example is its mask, which also gives its length."""
+    if isinstance(batch, np.ndarray | ByFold):
+        yield batch
+    elif isinstance(batch, Group):
+        yield np.ones((1, batch.length), bool) if batch.present is None else batch.present
+    elif isinstance(batch, tuple):
+        for part in batch:
+            yield from leaves(part)
+
+
+class Feed:
+    """Of one encoder. `table` is [tokens, folds, width], or is empty for one that looks its tokens up itself."""
+
+    def __init__(self, shape: Shape, table: Array) -> None:
+        self.shape, self.table = shape, table
+        self.scales = np.array(shape.scales, np.float64)
+
+    def of(self, batcher: Batcher, row: Array) -> Any:
+        """For `streams`, without its lagged histories."""
+        if isinstance(batcher, StreamsBatcher):
+            newest = batcher.recent(row)
+            return TimelineBatch((), None, self._summed(newest.events, 1, newest.owner, rectify=True))
+        if isinstance(batcher, TimelineBatcher):
+            return self.lines(batcher, row)
+        batch = batcher.build(row)
+        if isinstance(batch, ReportBatch):
+            months = Bags(*(own.astype(np.int64) if own.dtype == np.int32 else own for own in batch.months))
+            return batch._replace(rows=self._summed(batch.rows), months=months, timing=self._summed(batch.timing))
+        if isinstance(batch, PragmaBatch):  # ONNX cannot infer a size beside zero, so no stream goes without a row
+            ends = np.cumsum([len(rows.values) for rows in batch.records])
+            records = (rows._replace(values=np.vstack([rows.values, 0 * rows.keys + LEAD])) for rows in batch.records)
+            record = batch.record + ends.searchsorted(batch.record, side="right")
+            return batch._replace(records=tuple(records), record=record)
+        return batch
+
+    def lines(self, batcher: TimelineBatcher, row: Array) -> TimelineBatch:
+        now, static = batcher.data.as_of[row[0]], batcher.attributes(row)
+        tails = (
+            self.tail(line, *batcher.histories(names, runs, row), now) for line, (names, runs) in enumerate(batcher.lines)
+        )
+        return TimelineBatch(tuple(tails), static and self._summed(static))
+
+    def tail(self, line: int, histories: Histories, times: Array, now: int, carried: Carried | None = None) -> Tail:
+        """Read out at `now`, which instants from then on do not reach."""
+        window, layers, (_, folds, width) = self.shape.context, self.shape.layers[0], self.table.shape
+        old = int(times.searchsorted(carried.cut)) if carried else 0
+        new, start = len(times) - old, layers * window - old
+        blocks = max(-(-new // window), 1)
+        events, timing = np.zeros((2, folds, (layers + blocks) * window, width), np.float32)
+        places = np.arange(start, start + len(times))
+        _sum_bags(self.table, *histories.events, places[histories.instant], histories.size[histories.instant], True, events)
+        _sum_bags(self.table, *histories.timing, places, _NONE, False, timing)
+        age = np.full(blocks * window, np.inf, np.float32)
+        reached = times[old : times.searchsorted(now)]
+        age[: len(reached)] = (now - reached) / DAY
+        sums = np.zeros((folds, self.scales.shape[1], width + 1), np.float32)
+        if carried:
+            np.multiply(carried.sums, np.exp((carried.cut - now) / DAY / self.scales[line, :, None]), sums, casting="unsafe")
+        position = np.maximum(np.arange(-start, events.shape[1] - start), 0)
+        return Tail(
+            *(ByFold(own.reshape(folds, -1, window, width)) for own in (events, timing)),
+            position.reshape(-1, window),
+            age.reshape(-1, window),
+            np.array([new]),
+            self._summed(histories.idle),
+            ByFold(sums),
+        )
+
+    def _summed(self, bags: Bags, count: int | None = None, groups: Array = ONLY, rectify: bool = False) -> ByFold:
+        """One vector for each bag, or for each of `count` groups of them."""
+        if count is None:
+            count = len(bags.offsets) - 1
+            groups = np.arange(count)
+        out = np.zeros((self.table.shape[1], count, self.table.shape[2]), np.float32)
+        _sum_bags(self.table, *bags, groups, _NONE, rectify, out)
+        return ByFold(out)
+
+
+_NONE = np.zeros(0, np.float32)
+
+
+@compiled
+def _sum_bags(
+    table: Array, tokens: Array, weights: Array, offsets: Array, places: Array, sizes: Array, rectify: bool, out: Array
+) -> None:
+    """Add each bag to its place in `out` [folds, places, width], divided by the root of its size, if any.
+
+    A bag whose place is negative is left out.
+    """
+    folds, width = table.shape[1:]
+    flat, total = table.reshape(len(table), folds * width), np.empty(folds * width, np.float32)
+    for bag in range(len(places)):
+        if places[bag] < 0:
+            continue
+        total[:] = 0
+        for entry in range(offsets[bag], offsets[bag + 1]):
+            token, weight = np.uint32(tokens[entry]), weights[entry]
+            for at in range(len(total)):
+                total[at] += weight * flat[token, at]
+        scale = np.float32(1) / np.sqrt(sizes[bag]) if len(sizes) else np.float32(1)
+        least, place = np.float32(0 if rectify else -np.inf), np.uint32(places[bag])
+        for fold in range(folds):
+            for at in range(width):
+                out[fold, place, at] += scale * max(total[np.uint32(fold * width + at)], least)

@@ -1,0 +1,198 @@
+"""A task's tables and the logged events, sorted by owner, for a refresh."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from ledgerformer.data.arrays import Array, Spool, mixed, offsets_of
+from ledgerformer.errors import InputError
+from ledgerformer.data.decisions import require
+from ledgerformer.data.events import Layout, Reader
+from ledgerformer.data.keys import Keys, key_names
+from ledgerformer.data.months import source_of
+from ledgerformer.data.source import Source, fold
+from ledgerformer.data.spans import Columns, latest_of, replaced
+from ledgerformer.data.spelling import as_names, number_share
+from ledgerformer.data.store import TiedVersions
+from ledgerformer.data.times import NEVER, Clock
+from ledgerformer.data.tokeniser import Block
+from ledgerformer.serving.ledger import identities, marked, taken
+from ledgerformer.serving.rows import Intake
+from ledgerformer.serving.shelves import Entry, peer_of
+from ledgerformer.serving.states import States, as_seen
+from ledgerformer.serving.values import MAX_KEY, Refusal
+from ledgerformer.spec import Stream, Table, Task
+from ledgerformer.spec.task import INCOMING
+
+log = logging.getLogger("ledgerformer")
+
+
+@dataclass(frozen=True)
+class Sorted:
+    offsets: Array  # [keys + 1]
+    columns: Columns
+
+    def of(self, key: int) -> Columns:
+        return taken(self.columns, slice(self.offsets[key], self.offsets[key + 1]))
+
+
+def intake_of(name: str, stream: Stream) -> Intake:
+    source, fractional = Source(stream, f"streams.{name}"), False
+    if stream.sequence:
+        values = next(source.batches([source.column(stream.sequence, "sequence")])).to_series()
+        spelt = values.dtype == pl.String and number_share(values) > 0
+        fractional = values.dtype.is_float() or (spelt and values.cast(pl.Int64, strict=False).count() < values.count())
+    return Intake(stream.model_dump(mode="json", exclude={"path"}), list(source.names.values()), fractional)
+
+
+class Space:
+    """The tables of one key, such as the customer's. It knows every name in them, and in the log."""
+
+    def __init__(self, task: Task, states: States, space: str, entries: list[Entry]) -> None:
+        self.states, self.entries = states, entries
+        self.absorbed = np.zeros(len(entries), bool)  # the entries that the tables have too
+        names = [name for name, own in states.spaces.items() if own == space and name in states.rows]
+        self.sources = {name: source_of(task.streams[name], name) for name in names}
+        ends = {name: [states.rows[name].key, states.rows[name].other] for name in names}
+        if not space and task.profile and states.schema.profile:
+            self.sources["profile"], ends["profile"] = Source(task.profile, "profile"), [task.profile.key]
+        found = [pl.Series("key", [name for own in entries for name in (own.key, own.other) if name], pl.String)]
+        for name, source in self.sources.items():
+            found += (_made_plain(source, source.column(own, "key")) for own in ends[name] if own)
+        everyone = pl.concat(found).unique()
+        self.keys = Keys(Source(Table(everyone.to_frame(), key="key"), "keys"), everyone)
+        self.names = self.keys.names["name"]
+
+    def streams(self) -> Iterator[tuple[str, Sorted]]:
+        for name in [own for own in self.sources if own != "profile"]:
+            reader = Reader(self.sources[name], self.keys, graph=name in self.states.schema.graphs)
+            peers = np.array([*map(peer_of, self.names), -1] if reader.other else [], np.int64)
+            try:
+                yield name, (own := self._sorted(name, self._read(name, reader, peers)))
+                if reader.other:
+                    yield name + INCOMING, self._sorted(name + INCOMING, self._mirrored(name, own, peers))
+            except TiedVersions:
+                cause = f"rows share an id and a time, and differ. Say which is the correction with streams.{name}.known_at."
+                raise reader.source.problem(reader.roles.get("id") or reader.roles["account"], cause) from None
+
+    def _read(self, name: str, reader: Reader, peers: Array) -> Iterator[Columns]:
+        stream = self.states.schema.streams[name]
+        for index, block in reader.encoded(stream.layout):
+            rows = index | block._asdict()
+            if reader.other:
+                rows |= {"node": rows["peer"], "peer": peers[rows["peer"]]}
+            arrived = latest_of(rows, "known_at" if "known_at" in rows else "time", "snapshot")
+            yield marked(taken(rows, arrived < self.states.about.as_of), stream)
+
+    def _mirrored(self, name: str, sent: Sorted, peers: Array) -> Iterator[Columns]:
+        """The tables' transfers under their receivers, who have a log of their own."""
+        for start in range(0, max(sent.offsets[-1], 1), CHUNK_ROWS):
+            rows = taken(sent.columns, slice(start, start + CHUNK_ROWS))
+            rows = taken(rows, (rows["node"] >= 0) & ~rows.pop("logged"))
+            node = np.where(rows["key"] < len(self.keys), rows["key"], -1)
+            rows = as_seen(name + INCOMING, rows | {"key": rows["node"], "node": node, "peer": peers[node]})
+            yield marked(rows, self.states.schema.streams[name]) | {"until": rows["until"]}
+
+    def _sorted(self, name: str, batches: Iterator[Columns]) -> Sorted:
+        own = np.array([at for at, entry in enumerate(self.entries) if entry.stream == name], np.int64)
+        entries = [self.entries[at] for at in own]
+        logged, copy = self._logged(name, entries)
+        origin = logged.pop("origin")
+        for column, part in (("key", "key"), ("node", "other"))[: 1 + ("peer" in logged)]:
+            names = pl.Series([getattr(entry, part) for entry in entries], dtype=pl.String)
+            logged[column] = Keys._look_up(names, self.names, self.keys.names["code"])[origin]
+
+        def words(rows: Columns) -> Array:
+            return mixed(identities(rows).view(np.uint64) + mixed(rows["key"].astype(np.uint64)))
+
+        def both() -> Iterator[Columns]:
+            distinct, which = np.unique(words(logged), return_inverse=True)
+            counts = np.zeros(len(distinct), np.int64)
+            for rows in batches:
+                if len(distinct):
+                    at = distinct.searchsorted(found := words(rows)).clip(max=len(distinct) - 1)
+                    counts += np.bincount(at[distinct[at] == found], minlength=len(distinct))
+                yield rows | {"logged": np.zeros(len(rows["key"]), bool)}
+            lacking = counts[which] < copy
+            self.absorbed[own] = np.bincount(origin, lacking, len(own)) == 0
+            yield taken(logged | {"logged": lacking}, lacking)
+
+        counts, shards = sharded(both(), len(self.keys) + 1)
+        return Sorted(offsets_of(counts), end_to_end(map(_settled, shards)))
+
+    def _logged(self, name: str, entries: list[Entry]) -> tuple[Columns, Array]:
+        try:
+            return self.states.logged(name, entries)
+        except Refusal as refusal:
+            raise InputError(
+                f"The stored events do not fit this model: {refusal} Keep the column as the old model read it."
+            ) from None
+
+    def profile(self) -> Sorted | None:
+        layout = self.states.schema.profile
+        if "profile" not in self.sources or layout is None:
+            return None
+        source, tokeniser = self.sources["profile"], layout.tokeniser
+        key, time = fold(source.table.key), getattr(source.table, "time", None)
+        columns = [key, *([source.column(time, "time")] if time else []), *tokeniser.columns(source)]
+        table = source.read(columns).drop_nulls(key).unique()
+        times = np.full(len(table), -NEVER)
+        if time:
+            values = require(source, table[fold(time)], "time")
+            clock = layout.clocks.get("time") or Clock(source.table.zone or self.states.schema.request.clocks["time"].zone).learn(source, values)
+            times = clock.ends(source, values).to_numpy()
+        codes = Keys._look_up(table[key], self.names, self.keys.names["code"])
+        order = np.lexsort((times, codes))
+        order = order[times[order] < self.states.about.as_of]
+        table, codes, times = table[order], codes[order], times[order]
+        if ((codes[1:] == codes[:-1]) & (times[1:] == times[:-1])).any():
+            raise source.problem(key, "a key has rows that differ. Keep one, or tell them apart with profile.time.")
+        dates = [own.clock.starts(source, table[fold(own.name)]).cast(pl.Float64) for own in tokeniser.numbers if own.clock]
+        rows = tokeniser.encode(source, table, np.zeros(len(table), np.int64))._asdict()
+        rows |= {"time": times, "dates": np.array([own.to_numpy() for own in dates]).reshape(len(dates), len(table)).T}
+        return Sorted(offsets_of(np.bincount(codes, minlength=len(self.keys))), rows)
+
+
+def _made_plain(source: Source, column: str) -> pl.Series:
+    """Make the source give this column as a request would name its keys, and return them."""
+    distinct = pl.concat(batch[column].unique() for batch in source.batches([column]))
+    names = key_names(source, distinct).drop_nulls().unique()
+    plain = names.str.replace(r"^0+(\d+)$", "${1}").alias("key")
+    if plain.is_duplicated().any():
+        raise source.problem(column, "some keys differ only in leading zeros, which the service takes for one. Rename them.")
+    if (plain.str.len_chars() > MAX_KEY).any():
+        raise source.problem(column, f"a served key has at most {MAX_KEY} characters. Shorten them.")
+    own: Any = pl.selectors.by_name(column).as_expr()
+    source.frame = source.frame.with_columns(as_names(own).str.replace(r"^0+(\d+)$", "${1}").replace("", None))
+    return plain
+
+
+def _settled(rows: Columns) -> Columns:
+    """All rows of some keys, in order and with their spans."""
+    whose = mixed(rows["sender"].view(np.uint64)) + rows["key"].astype(np.uint64) if "sender" in rows else rows["key"]
+    rows["until"] = np.minimum(rows["until"], replaced(rows | {"key": whose}))
+    order = {name: rows[name] for name in ("key", "time", "sequence", "content", "account", "node") if name in rows}
+    at = pl.DataFrame(order).select(pl.arg_sort_by(list(order))).to_series().to_numpy()
+    return taken(rows, at)
+
+
+CHUNK_ROWS = 1_000_000
+
+
+def end_to_end(parts):
+    spools = defaultdict(Spool)
+    for part in parts:
+        for name, values in part.items():
+            spools[name].append(values)
+    return {name: spool.mapped() for name, spool in spools.items()}
+
+
+def sharded(batches, keys):
+    rows = end_to_end(batches)
+    return np.bincount(rows["key"], minlength=keys), [rows]
