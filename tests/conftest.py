@@ -1,5 +1,8 @@
+import shutil
+
 import polars as pl
 import pytest
+from served import shipping, shop, shop_task
 from tables import lender, task_of
 
 import ledgerformer as lf
@@ -35,3 +38,17 @@ def validated(tables):
     changed = tables | {"examples": examples, "payments": payments}
     task = task_of(changed, examples=keys | {"segments": ["channel", "income"]})
     return lf.train(task), task, examples, tables["profile"]
+
+
+@pytest.fixture(scope="session")
+def shop_model(tmp_path_factory):
+    """The shop's tables, the folder of their hybrid, and a store of them up to April, which tests copy."""
+    folder, tables = tmp_path_factory.mktemp("shop"), shop()
+    shipping(lf.train(shop_task(tables))).save(folder / "model")
+    lf.refresh(folder / "model", shop_task(tables), folder / "store", "2026-04-01")
+    return tables, folder / "model", folder / "store"
+
+
+@pytest.fixture
+def store(shop_model, tmp_path):
+    return shutil.copytree(shop_model[2], tmp_path / "store")

@@ -1,10 +1,11 @@
 """The transformer layer, and its two ways of attending: in a sliding window, and within packed sequences."""
 
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.attention.varlen import varlen_attn
 
 from ledgerformer.nn.batch import Group
 from ledgerformer.nn.dense import Activation, Dense, Noise, kept, suits_tiles, tiled
@@ -85,15 +86,25 @@ class WindowBlock(Block):
         return self.finish(x, (scores.softmax(-1) @ v).permute(1, 2, 0, 3).reshape(-1, x.shape[1]))
 
 
+class Ragged(NamedTuple):
+    """Sequences end to end, without padding."""
+
+    queries: Tensor  # [sequences + 1] where each one's start
+    keys: Tensor  # [sequences + 1]
+    present: Tensor  # [keys] which of the queries are keys
+    longest: int
+
+
 class Packing(NamedTuple):
     groups: tuple[Group, ...]
-    turns: Tensor | None = None  # [packed, 1, size / 2] complex: rotary positions
+    turns: Tensor | None = None  # [packed, 1, size / 2, 2] the cosines and sines of rotary positions
     causal: bool = False
+    ragged: Ragged | None = None  # in place of the groups
 
 
 def turns_of(times: Tensor, size: int = HEAD_SIZE) -> Tensor:
     angles = times[:, None, None] * 10_000 ** -torch.linspace(0, 1 - 2 / size, size // 2, device=times.device)
-    return torch.complex(angles.cos(), angles.sin())
+    return torch.stack([angles.cos(), angles.sin()], -1)
 
 
 class PackedBlock(Block):
@@ -110,16 +121,26 @@ class PackedBlock(Block):
         x = x if wanted is None else x.index_select(0, wanted.flatten())
         q = queries[0] if few is None else self.query(self.attention_norm(x))
         q, k = _turned(q, turns if few is None or turns is None else turns[few.flatten()]), _turned(k, turns)
-        sizes = [group.sequences * group.length for group in packing.groups]
-        asked = sizes if few is None else [group.sequences * few.shape[1] for group in packing.groups]
-        parts = zip(
-            packing.groups, torch.split(q, asked), torch.split(k, sizes), torch.split(v, sizes), strict=True
-        )
-        each = [self._attend(*part, packing.causal and few is None) for part in parts]
-        attended = each[0] if len(each) == 1 else torch.cat(each)
+        if packing.ragged:
+            attended = self._attend_ragged(packing.ragged, q, k, v, packing.causal)
+        else:
+            sizes = [group.sequences * group.length for group in packing.groups]
+            asked = sizes if few is None else [group.sequences * few.shape[1] for group in packing.groups]
+            parts = zip(
+                packing.groups, torch.split(q, asked), torch.split(k, sizes), torch.split(v, sizes), strict=True
+            )
+            each = [self._attend(*part, packing.causal and few is None) for part in parts]
+            attended = each[0] if len(each) == 1 else torch.cat(each)
         if wanted is not None and few is None:
             attended = attended.index_select(0, wanted)
         return self.finish(x, attended, noise)
+
+    def _attend_ragged(self, ragged: Ragged, q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
+        if len(ragged.present) < len(q):
+            k, v = k[ragged.present], v[ragged.present]
+        q, k, v = (part.view(len(part), self.heads, HEAD_SIZE) for part in (q, k, v))
+        sizes = ragged.queries, ragged.keys, ragged.longest, ragged.longest
+        return cast(Tensor, varlen_attn(q, k, v, *sizes, window_size=(-1, 0 if causal else -1))).flatten(1)
 
     def _attend(self, group: Group, q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
         shape = q.shape
@@ -148,8 +169,31 @@ def _softmax(scores: Tensor) -> Tensor:
 def _turned(x: Tensor, turns: Tensor | None) -> Tensor:
     if turns is None:
         return x
-    pairs = torch.view_as_complex(x.float().view(x.shape[0], x.shape[1] // HEAD_SIZE, HEAD_SIZE // 2, 2))
-    return torch.view_as_real(pairs * turns).flatten(1).to(x.dtype)
+    pairs = x.float().view(x.shape[0], x.shape[1] // HEAD_SIZE, HEAD_SIZE // 2, 2)
+    if torch.compiler.is_compiling():  # neither ONNX nor the compiler has complex numbers
+        (a, b), (cos, sin) = pairs.unbind(-1), turns.unbind(-1)
+        return torch.stack([a * cos - b * sin, a * sin + b * cos], -1).flatten(1).to(x.dtype)
+    return torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(turns)).flatten(1).to(x.dtype)
+
+
+def suits_flash(x: Tensor) -> bool:
+    """FlashAttention takes sequences of any lengths in one call, in 16 bits, from Ampere on."""
+    return x.is_cuda and torch.is_autocast_enabled("cuda") and torch.cuda.get_device_capability(x.device)[0] >= 8
+
+
+def _unpadded(packing: Packing, wanted: Tensor | None, device: torch.device) -> tuple[Tensor, Packing]:
+    """The tokens that are present or wanted, and their packing."""
+    masks = [
+        torch.ones(own.sequences, own.length, dtype=torch.bool, device=device) if own.present is None else own.present
+        for own in packing.groups
+    ]
+    present = torch.cat([own.flatten() for own in masks])
+    asks = present if wanted is None else present.index_fill(0, wanted.flatten(), True)
+    ends = torch.cat([own.new_full((len(own),), own.shape[1], dtype=torch.int64) for own in masks]).cumsum(0) - 1
+    queries, keys = (F.pad(own.cumsum(0)[ends], (1, 0)).int() for own in (asks, present))
+    at, turns = asks.nonzero()[:, 0], packing.turns
+    ragged = Ragged(queries, keys, present[at].nonzero()[:, 0], max(own.length for own in packing.groups))
+    return at, packing._replace(turns=None if turns is None else turns[at], ragged=ragged)
 
 
 class Stack(nn.Module):
@@ -163,6 +207,13 @@ class Stack(nn.Module):
     def forward(self, x: Tensor, packing: Packing, noise: Noise, wanted: Tensor | None = None) -> Tensor:
         if x.is_cpu and torch.is_autocast_enabled("cpu"):
             x = x.bfloat16()  # there, casting each layer's input would cost as much as its products
+        if len(packing.groups) > 1 and suits_flash(x):
+            at, ragged = _unpadded(packing, wanted, x.device)
+            found = self._layers(x[at], ragged, noise, None if wanted is None else torch.searchsorted(at, wanted.flatten()))
+            return found.new_zeros(x.shape).index_copy(0, at, found) if wanted is None else found
+        return self._layers(x, packing, noise, wanted)
+
+    def _layers(self, x: Tensor, packing: Packing, noise: Noise, wanted: Tensor | None) -> Tensor:
         for block in self.blocks:
             x = block(x, packing, noise, wanted if block is self.blocks[-1] else None)
         return self.norm(x)  # type: ignore[no-any-return]

@@ -110,7 +110,7 @@ class Pragma(Encoder):
     def _packed(self, rows: Rows) -> tuple[Tensor, tuple[Group], Tensor]:
         """The tokens of these records, their group, and where each record starts."""
         count, length = rows.values.shape
-        waves = torch.view_as_real(turns_of(rows.places, self.shape.width)).flatten(1)
+        waves = turns_of(rows.places, self.shape.width).flatten(1)
         shared = F.embedding(rows.keys, self.table) + SCALE * waves
         x = self.table.index_select(0, rows.values.flatten()).view(count, *shared.shape) + shared
         group = Group(count, length, rows.values != PADDING if rows.padded else None)

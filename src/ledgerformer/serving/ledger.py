@@ -13,7 +13,6 @@ from ledgerformer.data.tokeniser import Block
 from ledgerformer.data.views import Plan
 
 _PLACING = ("time", "known_at", "snapshot", "id", "sequence")  # with an id, these say which version a row is
-ORDER = ("time", "sequence", "content", "account", "peer")
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ def marked(rows: Columns, stream: StreamSchema) -> Columns:
     """With each row's `content`, its `mark`, and its span if nothing replaces it. All roles become int64."""
     rows = rows | {"content": fingerprint(rows["codes"], rows["values"].view(np.uint32))}
     rows |= {name: rows[name].view(np.int64) for name in ("content", "id", "account") if name in rows}
-    words = np.array([rows[name] for name in (*_PLACING, *ORDER[2:]) if name in rows])
+    words = np.array([rows[name] for name in (*_PLACING, "content", "account", "peer") if name in rows])
     return rows | lifetimes(rows, stream.lookback, stream.zone) | {"mark": _hashed(words)}
 
 
@@ -39,6 +38,12 @@ def identities(rows: Columns) -> Array:
 
 def taken(rows: Columns, at: Array | slice) -> Columns:
     return {name: own[at] for name, own in rows.items()}
+
+
+def sort_keys(rows: Columns) -> list[Array]:
+    """As a store orders its rows, in which hashes have no sign."""
+    names = ("time", "sequence", "content", "account", "node" if "node" in rows else "peer")
+    return [rows[name].view(np.uint64) if name in names[2:4] else rows[name] for name in names if name in rows]
 
 
 def copies(old: Columns, new: Columns) -> tuple[Array, Array, Array]:
@@ -67,7 +72,7 @@ def added(old: Columns, new: Columns) -> Columns:
             rows["until"][near] = np.minimum(rows["until"][near], replaced(own))
     start = int(old["time"].searchsorted(new["time"].min()))
     if start < count or len(new["time"]) > 1:
-        order = start + np.lexsort([rows[name][start:] for name in ORDER[::-1] if name in rows])
+        order = start + np.lexsort([own[start:] for own in sort_keys(rows)[::-1]])
         for values in rows.values():
             values[start:] = values[order]
     return rows

@@ -22,7 +22,7 @@ from ledgerformer.data.spelling import as_names, number_share
 from ledgerformer.data.store import TiedVersions
 from ledgerformer.data.times import NEVER, Clock
 from ledgerformer.data.tokeniser import Block
-from ledgerformer.serving.ledger import identities, marked, taken
+from ledgerformer.serving.ledger import identities, marked, sort_keys, taken
 from ledgerformer.serving.rows import Intake
 from ledgerformer.serving.shelves import Entry, peer_of
 from ledgerformer.serving.states import States, as_seen
@@ -177,8 +177,8 @@ def _settled(rows: Columns) -> Columns:
     """All rows of some keys, in order and with their spans."""
     whose = mixed(rows["sender"].view(np.uint64)) + rows["key"].astype(np.uint64) if "sender" in rows else rows["key"]
     rows["until"] = np.minimum(rows["until"], replaced(rows | {"key": whose}))
-    order = {name: rows[name] for name in ("key", "time", "sequence", "content", "account", "node") if name in rows}
-    at = pl.DataFrame(order).select(pl.arg_sort_by(list(order))).to_series().to_numpy()
+    order = pl.DataFrame([rows["key"], *sort_keys(rows)], orient="col")
+    at = order.select(pl.arg_sort_by(order.columns)).to_series().to_numpy()
     return taken(rows, at)
 
 
