@@ -25,7 +25,9 @@ def shop():
     tables, rng = lender(80), np.random.default_rng(1)
     more = tables["payments"].sample(BUSY * 260, with_replacement=True, seed=0)
     more = more.with_columns(customer=rng.integers(BUSY, size=len(more)))
-    more = more.with_columns(pl.col("time") + pl.duration(hours=pl.Series(rng.integers(3, size=len(more)) * 6)))
+    more = more.with_columns(
+        pl.col("time") + pl.duration(hours=pl.Series(rng.integers(3, size=len(more)) * 6))
+    )
     payments = pl.concat([tables["payments"], more]).with_row_index("id")
     late = pl.Series(rng.choice([0, 0, 0, 0, 5, 200], len(payments)))
     payments = payments.with_columns(known=pl.col("time") + pl.duration(hours=late))
@@ -46,7 +48,9 @@ def shop():
     raised = profile.with_columns(pl.col("income") * 2, updated=date(2026, 5, 1))
     return {
         "payments": pl.concat([payments, corrected]),
-        "statements": pl.concat([statements, statements.head(30)]),  # identical rows without an id count twice
+        "statements": pl.concat(
+            [statements, statements.head(30)]
+        ),  # identical rows without an id count twice
         "verdicts": verdicts,
         "profile": pl.concat([profile, raised]),
         "examples": tables["examples"].with_columns(terminal=pl.col("customer") % 7),
@@ -112,10 +116,23 @@ def redis_server(folder, port, *options):
 def service(model, store, output, *options, **environment):
     """The process of `ledgerformer serve`, and a client of it."""
     port = free_port()
-    command = [sys.executable, "-m", "ledgerformer", "serve", model, "--store", store, "--port", port, *options]
+    command = [
+        sys.executable,
+        "-m",
+        "ledgerformer",
+        "serve",
+        model,
+        "--store",
+        store,
+        "--port",
+        port,
+        *options,
+    ]
     with (
         output.open("a") as log,
-        subprocess.Popen([*map(str, command)], stdout=log, stderr=log, env=os.environ | environment) as process,
+        subprocess.Popen(
+            [*map(str, command)], stdout=log, stderr=log, env=os.environ | environment
+        ) as process,
         httpx.Client(base_url=f"http://127.0.0.1:{port}", trust_env=False, timeout=120) as client,
     ):
         try:

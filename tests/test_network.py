@@ -212,8 +212,13 @@ def test_the_loop_fits_a_batch_and_stops_when_told(inputs, tables, encoder, devi
 
 def one_by_one(q, k, v, queries, keys, *longest, window_size):
     """What FlashAttention's documentation says that it does."""
-    parts = zip(q.split(queries.diff().tolist()), *(own.split(keys.diff().tolist()) for own in (k, v)), strict=True)
-    each = (F.scaled_dot_product_attention(*(x.transpose(0, 1) for x in own), is_causal=window_size[1] == 0) for own in parts)
+    parts = zip(
+        q.split(queries.diff().tolist()), *(own.split(keys.diff().tolist()) for own in (k, v)), strict=True
+    )
+    each = (
+        F.scaled_dot_product_attention(*(x.transpose(0, 1) for x in own), is_causal=window_size[1] == 0)
+        for own in parts
+    )
     return torch.cat([own.transpose(0, 1) for own in each])
 
 
@@ -223,8 +228,13 @@ def test_unpadded_attention_matches_padded_groups(causal, device, monkeypatch):
     stack, lengths = blocks.Stack(128, 2).to(device), np.array([40, 3, 1, 45, 20, 4])
     layout = to_device(packed(lengths, shortest=2), torch.device(device))
     x, times = torch.randn(layout.size, 128, device=device), torch.rand(layout.size, device=device) * 100
-    starts, lasts = (own[layout.by_length] for own in (layout.starts, layout.starts + torch.tensor(lengths).to(device) - 1))
-    packing, few = Packing(layout.groups, turns_of(times), causal), lasts[:, None] if causal else torch.stack([starts, starts + 1], 1)
+    starts, lasts = (
+        own[layout.by_length] for own in (layout.starts, layout.starts + torch.tensor(lengths).to(device) - 1)
+    )
+    packing, few = (
+        Packing(layout.groups, turns_of(times), causal),
+        lasts[:, None] if causal else torch.stack([starts, starts + 1], 1),
+    )
     padded = stack(x, packing, None, few), stack(x, packing, None)[lasts]
     if device == "cpu":
         monkeypatch.setattr(blocks, "suits_flash", lambda x: True)

@@ -6,7 +6,7 @@ import pytest
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/pretraining.md"])
+@pytest.mark.parametrize("page", ["README.md", "docs/pretraining.md", "docs/serving.md"])
 def test_the_python_in_the_docs_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}

@@ -18,7 +18,13 @@ from ledgerformer.serving.values import Refusal
 
 STREAMS = {"payments": "known", "statements": "day", "verdicts": "time"}  # with when their rows arrive
 APRIL = datetime(2026, 4, 1)
-PAYMENT = {"customer": 0, "time": "2026-03-30T10:00:00", "amount": 9e3, "type": "cash", "merchant": "fuel stop"}
+PAYMENT = {
+    "customer": 0,
+    "time": "2026-03-30T10:00:00",
+    "amount": 9e3,
+    "type": "cash",
+    "merchant": "fuel stop",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -42,7 +48,7 @@ def assert_agree(model, scorer, tables, examples, /, **keys):
 
 
 def interleave(model, tables, store, seed, /, steps=30, **keys):
-    """Rows are posted in a jittered order, the tables catch up now and then, and some rows never reach them."""
+    """Rows are posted out of order, and the tables catch up now and then with most of them."""
     rng, scorer = np.random.default_rng(seed), lf.Scorer(model, store)
     jitter = {name: rng.choice([0, 0, 0, 0, 0, 0, 3, 40], len(tables[name])) for name in STREAMS}
     sent = {
@@ -63,7 +69,9 @@ def interleave(model, tables, store, seed, /, steps=30, **keys):
             lf.refresh(model, shop_task(tables | files, **keys), store, since := now + timedelta(1))
         if rng.random() < 0.4:
             customers = [*range(BUSY), *rng.integers(85, size=4).tolist()]
-            moments = [now + timedelta(hours=int(own)) for own in rng.choice([0, 1, 30, -500], len(customers))]
+            moments = [
+                now + timedelta(hours=int(own)) for own in rng.choice([0, 1, 30, -500], len(customers))
+            ]
             known = {name: tables[name].filter(held[name]) for name in STREAMS}
             known["profile"] = tables["profile"].filter(pl.col("updated") < since.date())
             assert_agree(model, scorer, tables | known, examples_of(customers, moments), **keys)
@@ -111,7 +119,10 @@ def test_other_encoders_and_fusions_agree_too(options, tmp_path):
     model = lf.train(shop_task(tables, **keys, train={"epochs": 1, "folds": 2}))
     model = shipping(model) if options["encoder"] == "streams" else model
     lf.refresh(model, shop_task(tables, **keys), tmp_path / "store", APRIL)
-    scorer, days = lf.Scorer(model, tmp_path / "store"), [APRIL + timedelta(hours=5), APRIL + timedelta(1.5)] * 4
+    scorer, days = (
+        lf.Scorer(model, tmp_path / "store"),
+        [APRIL + timedelta(hours=5), APRIL + timedelta(1.5)] * 4,
+    )
     if options["encoder"] == "streams":
         scorer.states.engine.ahead = None  # the day's vectors are in the store
     assert_agree(model, scorer, before(tables, APRIL), examples_of(range(8), days), **keys)
@@ -124,19 +135,27 @@ def test_a_graph_is_read_as_of_the_refresh_with_the_posted_transfers(tmp_path):
     model, payments = shipping(lf.train(task)), task.streams["payments"]
 
     def having(rows):
-        return task.model_copy(update={"streams": task.streams | {"payments": payments.model_copy(update={"path": rows})}})
+        return task.model_copy(
+            update={"streams": task.streams | {"payments": payments.model_copy(update={"path": rows})}}
+        )
 
     lf.refresh(model, having(payments.path[200:]), tmp_path / "store", cut_off)
     scorer = lf.Scorer(model, tmp_path / "store")
     scorer.add({"payments": payments.path[:200].to_dicts()})
     posted = scorer.score(7, cut_off, features={"asked": 1})["history"]
-    found = lf.refresh(model, having(payments.path[100:].filter(pl.col("time") < cut_off)), tmp_path / "store", cut_off)
+    found = lf.refresh(
+        model, having(payments.path[100:].filter(pl.col("time") < cut_off)), tmp_path / "store", cut_off
+    )
     assert found.kept + found.absorbed == 200 and 70 < found.absorbed <= 100
     assert scorer.score(7, cut_off, features={"asked": 1})["history"] == posted
     examples = task.examples.path.filter(pl.col("as_of") == cut_off)
     examples = pl.concat([examples, examples.head(1).with_columns(customer=pl.lit(9_999, pl.Int64))])
-    batch = model.score(task.model_copy(update={"examples": task.examples.model_copy(update={"path": examples})}))
-    for example, expected in zip(examples.to_dicts(), batch.drop("customer", "as_of").to_dicts(), strict=True):
+    batch = model.score(
+        task.model_copy(update={"examples": task.examples.model_copy(update={"path": examples})})
+    )
+    for example, expected in zip(
+        examples.to_dicts(), batch.drop("customer", "as_of").to_dicts(), strict=True
+    ):
         answer = scorer.score(example["customer"], cut_off, features=example)
         assert {name: answer[name] for name in expected} == pytest.approx(expected, abs=1e-5), example
 
@@ -169,7 +188,10 @@ def test_a_credit_report_in_the_request_is_read_as_in_batch(tmp_path):
 
 
 def test_a_newer_pull_replaces_the_one_before(tables, tmp_path):
-    pulls = [tables["statements"].filter(pl.col("day") < day).with_columns(pull=day) for day in (date(2026, 3, 5), date(2026, 6, 5), date(2026, 9, 5))]
+    pulls = [
+        tables["statements"].filter(pl.col("day") < day).with_columns(pull=day)
+        for day in (date(2026, 3, 5), date(2026, 6, 5), date(2026, 9, 5))
+    ]
 
     def task_with(rows):
         stream = lf.Stream(pl.concat(rows), key="customer", time="day", snapshot="pull")
@@ -187,11 +209,19 @@ def test_a_newer_pull_replaces_the_one_before(tables, tmp_path):
 
 def test_an_unknown_customer_is_scored_from_the_request_which_stores_nothing(shop_model, store):
     (tables, folder, _), example = shop_model, examples_of([1], [END])
-    scorer, request = lf.Scorer(folder, store), asking(example.row(0, named=True)) | {"key": "new", "keys": {"terminal": None}}
-    events = {name: tables[name].filter(customer=1).drop("customer").to_dicts() for name in ("payments", "statements")}
+    scorer, request = (
+        lf.Scorer(folder, store),
+        asking(example.row(0, named=True)) | {"key": "new", "keys": {"terminal": None}},
+    )
+    events = {
+        name: tables[name].filter(customer=1).drop("customer").to_dicts()
+        for name in ("payments", "statements")
+    }
     profile = tables["profile"].filter(customer=1).row(-1, named=True)
     batch = lf.Model.load(folder).score(shop_task(tables | {"examples": example.with_columns(terminal=99)}))
-    assert scorer.score(**request, events=events, profile=profile)["score"] == pytest.approx(batch["score"][0], abs=1e-5)
+    assert scorer.score(**request, events=events, profile=profile)["score"] == pytest.approx(
+        batch["score"][0], abs=1e-5
+    )
     assert set(scorer.score(**request)["history"].values()) == {0}
 
 
@@ -202,19 +232,31 @@ def test_reasons_are_those_of_explain(shop_model, store):
     assert batch["reasons"].list.len().sum() > 4
     for example, expected in zip(examples.to_dicts(), batch["reasons"].to_list(), strict=True):
         found = scorer.score(**asking(example), reasons=True)["reasons"]
-        assert found == [own | {"contribution": pytest.approx(own["contribution"], abs=1e-5)} for own in expected]
+        assert found == [
+            own | {"contribution": pytest.approx(own["contribution"], abs=1e-5)} for own in expected
+        ]
 
 
-def test_an_event_in_order_is_read_from_the_checkpoints_and_a_late_one_replays(shop_model, store, monkeypatch):
+def test_an_event_in_order_is_read_from_the_checkpoints_and_a_late_one_replays(
+    shop_model, store, monkeypatch
+):
     tables, model = shop_model[0], lf.Model.load(shop_model[1])
     lf.refresh(model, shop_task(tables), store, END + timedelta(99))
     scorer, read, plain = lf.Scorer(model, store), [], TimelineBatcher.histories
     monkeypatch.setattr(TimelineBatcher, "histories", lambda *given: read.append(plain(*given)) or read[-1])
-    monkeypatch.setattr(scorer, "_answer", lambda data, _: (scorer.predictor.blended(data, "hybrid", "cpu"), data)[1])
+    monkeypatch.setattr(
+        scorer, "_answer", lambda data, _: (scorer.predictor.blended(data, "hybrid", "cpu"), data)[1]
+    )
 
     def cost(time):
         read.clear()
-        data = scorer.score(0, "2027-03-01", features={"asked": 1}, keys={"terminal": 1}, events={"payments": [PAYMENT | {"time": time}]})
+        data = scorer.score(
+            0,
+            "2027-03-01",
+            features={"asked": 1},
+            keys={"terminal": 1},
+            events={"payments": [PAYMENT | {"time": time}]},
+        )
         return len(read[0][1]), data.plans["payments"].pyramid is not None
 
     assert cost("2027-02-01T10:00:00") == (34, True)
@@ -254,7 +296,9 @@ def test_a_new_model_needs_a_refresh_which_keeps_the_events_and_the_old_service(
         lf.Scorer(old, store)
     running.add({"payments": [PAYMENT | {"id": "b"}]})
     lf.Scorer(new, store).add({"payments": [PAYMENT | {"id": "c"}]})
-    posted = pl.DataFrame([PAYMENT | {"id": 10**6 + at, "time": datetime(2026, 3, 30, 10)} for at in range(3)])
+    posted = pl.DataFrame(
+        [PAYMENT | {"id": 10**6 + at, "time": datetime(2026, 3, 30, 10)} for at in range(3)]
+    )
     whole = tables | {"payments": pl.concat([tables["payments"], posted], how="diagonal_relaxed")}
     for model, scorer in ((old, running), (new, lf.Scorer(new, store))):
         assert_agree(model, scorer, whole, examples_of([0], [APRIL]))
@@ -271,7 +315,10 @@ def test_a_refresh_that_fails_leaves_the_store_as_it_was(shop_model, store):
 
 def test_a_refused_row_stores_none_and_a_protected_column_is_not_stored(shop_model, store):
     scorer = lf.Scorer(shop_model[1], store)
-    assert scorer.add({"Payments": [PAYMENT | {"ID": 10**7, "sex": "unusual"}] * 2}) == {"stored": 1, "repeated": 1}
+    assert scorer.add({"Payments": [PAYMENT | {"ID": 10**7, "sex": "unusual"}] * 2}) == {
+        "stored": 1,
+        "repeated": 1,
+    }
     assert b"unusual" not in (store / "data.mdb").read_bytes()
     with pytest.raises(Refusal, match=r"events\.payments\[1\]: another row has this id"):
         scorer.add({"payments": [PAYMENT | {"customer": "new"}, PAYMENT | {"id": 10**7, "amount": 1}]})

@@ -55,7 +55,11 @@ def running(shop_model, tmp_path_factory):
         (with_row(amount=float("inf")), 422, "events.payments[0].amount"),
         (with_row(time=None), 422, "events.payments[0].time"),
         (with_row(customer="Secret"), 422, "events.payments[0].customer"),
-        (REQUEST | {"events": {"statements": [{"day": "2026-01-31", "stats": "late"}]}}, 422, "events.statements[0].status"),
+        (
+            REQUEST | {"events": {"statements": [{"day": "2026-01-31", "stats": "late"}]}},
+            422,
+            "events.statements[0].status",
+        ),
     ],
     ids=lambda own: str(own)[-20:],
 )
@@ -68,7 +72,9 @@ def test_a_bad_request_is_refused_by_its_field_without_its_data(running, body, s
 
 def test_http_gives_what_the_scorer_gives(running, shop_model, store):
     request = with_row() | {"reasons": True}
-    assert running[0].post("/v1/score", json=request).json() == lf.Scorer(shop_model[1], store).score(**request)
+    assert running[0].post("/v1/score", json=request).json() == lf.Scorer(shop_model[1], store).score(
+        **request
+    )
 
 
 def test_a_web_page_cannot_reach_a_service_without_a_key(running):
@@ -79,25 +85,47 @@ def test_a_web_page_cannot_reach_a_service_without_a_key(running):
 def test_the_spec_has_the_model_s_columns_and_survives_schemathesis(running, tmp_path):
     client = running[0]
     body = client.get("/openapi.json").json()["paths"]["/v1/score"]["post"]["requestBody"]
-    row = body["content"]["application/json"]["schema"]["properties"]["events"]["properties"]["payments"]["items"]
+    row = body["content"]["application/json"]["schema"]["properties"]["events"]["properties"]["payments"][
+        "items"
+    ]
     assert "number" in row["properties"]["amount"]["type"] and client.get("/docs").status_code == 200
     checks = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
-    options = ["--checks", checks, "--seed", "0", "--max-examples", "30", "--phases", "examples,coverage,fuzzing"]
-    command = [Path(sys.executable).with_name("schemathesis"), "run", str(client.base_url.join("openapi.json"))]
+    options = [
+        "--checks",
+        checks,
+        "--seed",
+        "0",
+        "--max-examples",
+        "30",
+        "--phases",
+        "examples,coverage,fuzzing",
+    ]
+    command = [
+        Path(sys.executable).with_name("schemathesis"),
+        "run",
+        str(client.base_url.join("openapi.json")),
+    ]
     found = subprocess.run([*command, *options], cwd=tmp_path, capture_output=True, text=True)
     assert found.returncode == 0, found.stdout
 
 
-def test_an_acknowledged_event_survives_a_kill_and_a_shutdown_finishes_its_requests(shop_model, store, tmp_path):
+def test_an_acknowledged_event_survives_a_kill_and_a_shutdown_finishes_its_requests(
+    shop_model, store, tmp_path
+):
     events = {"events": {"payments": [ROW | {"id": "a", "customer": "Secret"}]}}
     with service(shop_model[1], store, tmp_path / "output") as (process, client):
         assert client.post("/v1/events", json=events).json() == {"stored": 1, "repeated": 0}
         process.kill()
     log = tmp_path / "decisions.jsonl"
     options = "--workers", 2, "--decision-log", log
-    with service(shop_model[1], store, tmp_path / "output", *options, LEDGERFORMER_API_KEY=KEY) as (process, client):
+    with service(shop_model[1], store, tmp_path / "output", *options, LEDGERFORMER_API_KEY=KEY) as (
+        process,
+        client,
+    ):
         for path in ("/v1/score", "/v1/events"):
-            assert client.post(path, json=REQUEST, headers={"authorization": "Bearer wrong"}).status_code == 401
+            assert (
+                client.post(path, json=REQUEST, headers={"authorization": "Bearer wrong"}).status_code == 401
+            )
         assert client.delete("/v1/customers/Secret").status_code == client.get("/metrics").status_code == 401
         client.headers.update({"authorization": f"Bearer {KEY}", "connection": "close"})
         assert client.post("/v1/events", json=events).json() == {"stored": 0, "repeated": 1}

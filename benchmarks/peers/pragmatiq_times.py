@@ -1,9 +1,11 @@
-"""Times pragmatiq 1.1.0 on a table of purchases. `foundation_speed.py` runs this."""
+"""Times pragmatiq 1.1.0 on a table of purchases. `foundation_speed.py` and `serving.py` run this."""
 
 import json
 import sys
 import time
+from itertools import compress
 from pathlib import Path
+from statistics import median
 
 import pandas as pd
 import pyarrow as pa
@@ -49,7 +51,14 @@ def main(path, size, heads, steps):
     embedding = len(events) / (time.perf_counter() - start)
     marks = marks[steps // 3 - 1 :]
     pretraining = sum(count for _, count in marks[1:-1]) / (marks[-1][0] - marks[1][0])
-    print(json.dumps({"pretraining": pretraining, "embedding": embedding}))
+    own = (users == users.loc[events["customer"].idxmin()]).to_numpy()
+    history = zip(events["time"][own].dt.tz_localize("UTC"), compress(fields, own), strict=True)
+    record, times = {"user_id": "1", "events": [(at, "transaction", row) for at, row in history]}, []
+    for _ in range(15):
+        start = time.perf_counter()
+        model.embed_records([record])
+        times.append(time.perf_counter() - start)
+    print(json.dumps({"pretraining": pretraining, "embedding": embedding, "request": median(times)}))
 
 
 if __name__ == "__main__":

@@ -14,10 +14,10 @@ def compiled(function: F) -> F:
 
 
 def inner(function: F) -> F:
-    """For a helper of a compiled loop that allocates nothing. Counting references would cost more than it does."""
+    """For a loop's helper that allocates nothing. Counting references would cost more than its work."""
     return cast(F, numba.njit(cache=True, nogil=True, error_model="numpy", _nrt=False)(function))  # type: ignore[call-overload]
 
 
 def shared(function: F) -> F:
     """For plain Python that compiled loops call too."""
-    return cast(F, register_jitable(function))  # type: ignore[no-untyped-call]
+    return register_jitable(function)

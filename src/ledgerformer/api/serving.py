@@ -2,9 +2,12 @@
 
 import json
 import logging
+import multiprocessing
 import os
+import signal
 import socket
 import tempfile
+import threading
 import time
 from datetime import date, datetime
 from pathlib import Path
@@ -43,7 +46,9 @@ def refresh(
     predictor, task = _as_model(model).predictor, as_task(task)
     # SAME SHAPE
     clock = predictor.schema.request.clocks["time"]
-    cut_off = time.time_ns() // 1_000 if as_of is None else clock.moment(moment(scalar(as_of, "as_of"), "as_of"))
+    cut_off = (
+        time.time_ns() // 1_000 if as_of is None else clock.moment(moment(scalar(as_of, "as_of"), "as_of"))
+    )
     return refreshing.refresh(predictor, task, store, cut_off, progress)
 
 
@@ -52,7 +57,9 @@ class Scorer(scorer.Scorer):
 
     def __init__(self, model: Model | PathLike, store: PathLike, *, catalogue: PathLike = "en") -> None:
         model = _as_model(model)
-        super().__init__(model.predictor, model._reference if "reference" in model.record else None, store, catalogue)
+        super().__init__(
+            model.predictor, model._reference if "reference" in model.record else None, store, catalogue
+        )
 
 
 def serve(
@@ -73,25 +80,40 @@ def serve(
             import uvicorn
 
             from ledgerformer.serving.app import is_loopback
-        if (key := os.environ.get(API_KEY)) is not None and not (len(key.strip()) >= SHORTEST_KEY and key.isascii()):
+        if (key := os.environ.get(API_KEY)) is not None and not (
+            len(key.strip()) >= SHORTEST_KEY and key.isascii()
+        ):
             raise InputError(f"{API_KEY} needs at least {SHORTEST_KEY} ASCII characters.")
         if not (key or is_loopback(host)):
-            raise InputError(f"--host {host} would let other machines read scores. Set {API_KEY}, or leave the host out.")
+            raise InputError(
+                f"--host {host} would let other machines read scores. Set {API_KEY}, or leave the host out."
+            )
         if not (workers >= 1 and 0 <= port < 2**16):
             raise InputError("--workers is 1 or more, and --port is from 0 to 65535.")
         try:
-            socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+            socket.create_server(
+                (host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET
+            ).close()
         except OSError as error:
             raise InputError(f"Cannot listen on {host}, port {port} ({error.strerror}).") from None
-        os.environ[SETTINGS] = json.dumps([own and str(own) for own in (model, store, catalogue, decision_log)])
+        os.environ[SETTINGS] = json.dumps(
+            [own and str(own) for own in (model, store, catalogue, decision_log)]
+        )
         try:
             app = application()  # here first, so that a wrong store is refused once, and clearly
             if workers > 1:
-                app = f"{__name__}:application"
+                app = f"{__name__}:worker"
             # The access log is off, as a path can hold a customer's key.
             uvicorn.run(
-                app, host=host, port=port, workers=workers, factory=workers > 1, access_log=False,
-                server_header=False, timeout_graceful_shutdown=GRACE, timeout_worker_healthcheck=120,
+                app,
+                host=host,
+                port=port,
+                workers=workers,
+                factory=workers > 1,
+                access_log=False,
+                server_header=False,
+                timeout_graceful_shutdown=GRACE,
+                timeout_worker_healthcheck=120,
             )
         finally:
             del os.environ[SETTINGS]
@@ -99,8 +121,19 @@ def serve(
                 del os.environ["PROMETHEUS_MULTIPROC_DIR"]
 
 
+def worker() -> Any:
+    """One of several. It ends with its supervisor, or it would hold the port after a `kill -9` of that."""
+
+    def watch() -> None:
+        if supervisor := multiprocessing.parent_process():
+            supervisor.join()
+            os.kill(os.getpid(), signal.SIGTERM)
+
+    threading.Thread(target=watch, daemon=True).start()
+    return application()
+
+
 def application() -> Any:
-    """What each worker runs."""
     from ledgerformer.serving.app import app_of
     from ledgerformer.serving.decisions import Decisions
 
@@ -108,5 +141,7 @@ def application() -> Any:
     model, store, catalogue, log = json.loads(os.environ[SETTINGS])
     own = Scorer(model, store, catalogue=catalogue)
     if log and not own.explains:
-        raise InputError("The decision log holds reasons, and this model was saved without a reference. Train it again.")
+        raise InputError(
+            "The decision log holds reasons, and this model was saved without a reference. Train it again."
+        )
     return app_of(own, os.environ.get(API_KEY, "").strip() or None, Decisions(Path(log)) if log else None)

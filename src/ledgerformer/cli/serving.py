@@ -16,7 +16,9 @@ def refresh(
     model: ModelFolder,
     task: TaskFile,
     store: Store,
-    as_of: Annotated[str | None, typer.Option(help="Read the rows known before this date or time, not now.")] = None,
+    as_of: Annotated[
+        str | None, typer.Option(help="Read the rows known before this date or time, not now.")
+    ] = None,
     settings: Settings = None,
 ) -> None:
     """Write every customer's state to a store. A running service switches over to it."""
@@ -37,7 +39,9 @@ def serve(
     host: Annotated[str, typer.Option(help="Beyond loopback, set LEDGERFORMER_API_KEY.")] = "127.0.0.1",
     workers: Annotated[int, typer.Option(help="Processes. Each uses one core.")] = 1,
     catalogue: Annotated[str, typer.Option(help="en, ko, or a YAML file of your codes and wording.")] = "en",
-    decision_log: Annotated[Path | None, typer.Option(help="A file to append each score and its reasons to.")] = None,
+    decision_log: Annotated[
+        Path | None, typer.Option(help="A file to append each score and its reasons to.")
+    ] = None,
     settings: Settings = None,
 ) -> None:
     """Run the scoring service."""

@@ -39,7 +39,9 @@ def replaced(rows: Columns) -> Array:
         order = np.lexsort(pull[::-1])
         opens = np.append(True, ~_as_next(pull, order))
         arrives = np.minimum.reduceat(latest_of(rows, "known_at", "snapshot")[order], np.flatnonzero(opens))
-        until[order] = np.minimum(until[order], _newer(rows["key"][order[opens]], arrives)[opens.cumsum() - 1])
+        until[order] = np.minimum(
+            until[order], _newer(rows["key"][order[opens]], arrives)[opens.cumsum() - 1]
+        )
     return until
 
 

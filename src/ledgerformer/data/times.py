@@ -214,7 +214,10 @@ def zone_offsets(zone: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     def lead(times: NDArray[np.int64]) -> NDArray[np.int64]:
         return _local(times, zone).dt.replace_time_zone(None).to_physical().to_numpy() - times
 
-    days = np.arange("1850", "2101", dtype="datetime64[D]").astype(np.int64)[: 1 if zone == "UTC" else None] * DAY
+    days = (
+        np.arange("1850", "2101", dtype="datetime64[D]").astype(np.int64)[: 1 if zone == "UTC" else None]
+        * DAY
+    )
     leads = lead(days)
     at = np.flatnonzero(np.diff(leads))
     before = days[at]
@@ -278,7 +281,9 @@ def shifted(times: NDArray[np.int64], counts: Any, unit: str, zone: str) -> NDAr
         return np.asarray(from_wall_clock(wall + counts * _LENGTHS[unit], zone))
     month = months_of(wall, "UTC") + counts * {"mo": 1, "q": 3, "y": 12}[unit]
     first, end = (own.astype("datetime64[D]").astype(np.int64) for own in (month, month + 1))
-    return np.asarray(from_wall_clock(np.minimum(first + day_of_month(wall), end - 1) * DAY + wall % DAY, zone))
+    return np.asarray(
+        from_wall_clock(np.minimum(first + day_of_month(wall), end - 1) * DAY + wall % DAY, zone)
+    )
 
 
 def day_start(times: NDArray[np.int64], zone: str) -> NDArray[np.int64]:

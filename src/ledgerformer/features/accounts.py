@@ -18,7 +18,14 @@ class Accounts:
     """`opened` and `previous` give, for each event, its account's first event and its last one before."""
 
     def __init__(
-        self, history: History, view: View, instants: Instants, as_of: Array, opened: Array, previous: Array, named: Array
+        self,
+        history: History,
+        view: View,
+        instants: Instants,
+        as_of: Array,
+        opened: Array,
+        previous: Array,
+        named: Array,
     ) -> None:
         self.view, self.as_of, self.previous, self.spans = view, as_of, previous, history.spans
         self.opened, self.times = np.where(named, opened, -1), instants.times[instants.of_event]
@@ -36,7 +43,9 @@ class Accounts:
     def counts(self, word: str) -> Iterator[Column]:
         opened, times = self.opened, self.times
         yield from each(["last", *self.spans], f"{word}s", (), self._distinct(opened >= 0))
-        yield from each(self.spans, f"{word}s_opened", (), self._stats(opened == np.arange(len(opened)))["sum"])
+        yield from each(
+            self.spans, f"{word}s_opened", (), self._stats(opened == np.arange(len(opened)))["sum"]
+        )
         ages = self._stats(np.where(opened < 0, np.nan, (times - times[opened]) / DAY))
         for stat in ("min", "mean", "max"):
             yield Column(f"{word}_age.{stat}.{self.spans[0]}", (), ages[stat][0])
@@ -54,7 +63,12 @@ class Accounts:
     def _levels(self, field: Field, codes: Array) -> Iterator[Column]:
         for level, code in levels_of(field).items():
             name, has = f"{field.name}={level}", codes == code
-            yield from each(["last", *self.spans], f"{name}.accounts", (field.name,), self._distinct(has & (self.opened >= 0)))
+            yield from each(
+                ["last", *self.spans],
+                f"{name}.accounts",
+                (field.name,),
+                self._distinct(has & (self.opened >= 0)),
+            )
             yield from self._values(name, field.name, has.astype(np.float64), False)
 
     def _values(self, name: str, field: str, values: Array, rising: bool) -> Iterator[Column]:

@@ -2,7 +2,7 @@
 
 import dataclasses
 import hashlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from itertools import combinations
@@ -137,7 +137,10 @@ class Aggregates:
         instants, (program, places, _) = plan.instants(view), self._written[name]
         events = events_of(plan, view, instants, data.schema.streams[name].zone)
         starts, ends = (instants.firsts.searchsorted(own) for own in (view.starts[view.run], view.end))
-        asked, kept = data.static["examples"].values[chunk], plan.pyramid or (np.empty((0, history.form.size)), 0)
+        asked, kept = (
+            data.static["examples"].values[chunk],
+            plan.pyramid or (np.empty((0, history.form.size)), 0),
+        )
         yield places, evaluate(history.form, events, program, starts, ends, data.as_of[chunk], asked, *kept)
         columns = _of_parties(data, name, history, view, chunk)
         if own := {at: c.values for c in columns if (at := self.places.get(f"{name}.{c.name}")) is not None}:
@@ -151,11 +154,15 @@ class Aggregates:
         for table, tokeniser in schema.static.items():
             for at, (field, slots) in enumerate(zip(tokeniser.fields, tokeniser.slots, strict=True)):
                 name, levels = f"{table}.{field.name}", levels_of(field)
-                codes = [figure(first + len(tokeniser.numbers) + slot) for slot in range(slots.start, slots.stop)]
+                codes = [
+                    figure(first + len(tokeniser.numbers) + slot) for slot in range(slots.start, slots.stop)
+                ]
                 if isinstance(field, Number):
                     numbers[name] = figure(first + at)
                     found.append(Column(name, (name,), numbers[name], rising=True))
-                    levels = {own: code for own, code in levels.items() if 0 <= code - FIRST < len(field.special)}
+                    levels = {
+                        own: code for own, code in levels.items() if 0 <= code - FIRST < len(field.special)
+                    }
                 elif isinstance(field, Category):
                     found.append(Column(f"{name}.(rank)", (name,), codes[0]))
                 for level, code in levels.items():
@@ -180,7 +187,10 @@ def _static_figures(data: Dataset, rows: Array) -> Array:
 def _named(name: str, columns: Iterable[Column]) -> Iterator[tuple[Feature, Term]]:
     table = name.removesuffix(INCOMING)
     for own in columns:
-        yield Feature(f"{name}.{own.name}", [f"{table}.{field}" for field in own.fields], own.rising), own.values
+        yield (
+            Feature(f"{name}.{own.name}", [f"{table}.{field}" for field in own.fields], own.rising),
+            own.values,
+        )
 
 
 def _compared(schema: Schema, name: str, history: History) -> Iterator[tuple[Feature, Term]]:
@@ -190,9 +200,7 @@ def _compared(schema: Schema, name: str, history: History) -> Iterator[tuple[Fea
             yield Feature(f"{request}/{feature.name}", [request, *feature.fields], False), term
 
 
-def _of_parties(
-    data: Dataset, name: str, history: History, view: View, chunk: Array
-) -> Iterator[Column]:
+def _of_parties(data: Dataset, name: str, history: History, view: View, chunk: Array) -> Iterator[Column]:
     """Of a stream's accounts, its counterparties and its graph. These read all of an example's events."""
     plan, rows = data.plans[name], view.rows
     store = plan.store
@@ -203,6 +211,8 @@ def _of_parties(
         yield from accounts.fields(history.tokeniser, store.block.take(rows))
     if store.peer is not None:
         chains, named = store.counterparties(rows, view.starts), store.peer[rows] >= 0
-        yield from Accounts(history, view, plan.instants(view), data.as_of[chunk], *chains, named).counts("peer")
+        yield from Accounts(history, view, plan.instants(view), data.as_of[chunk], *chains, named).counts(
+            "peer"
+        )
         if name in data.schema.graphs:
             yield from graph_columns(data, name, chunk)

@@ -29,7 +29,12 @@ class Surroundings(NamedTuple):
 
     @classmethod
     def _blank(cls, count: int) -> "Surroundings":
-        return cls(*(np.full((count, *shape), np.nan, np.float32) for shape in ([len(OWN)], [2, NEIGHBOURS, len(AROUND)])))
+        return cls(
+            *(
+                np.full((count, *shape), np.nan, np.float32)
+                for shape in ([len(OWN)], [2, NEIGHBOURS, len(AROUND)])
+            )
+        )
 
     @classmethod
     def of(cls, data: Dataset, name: str, rows: Array, amounts: bool = True) -> "Surroundings":

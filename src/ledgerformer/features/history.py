@@ -31,7 +31,9 @@ def span(hours: int) -> str:
     return f"{hours}h" if hours < 24 else f"{hours // 24}d"
 
 
-def each(spans: list[str], name: str, fields: tuple[str, ...], values: Iterable[Any], rising: bool = False) -> Iterator[Column]:
+def each(
+    spans: list[str], name: str, fields: tuple[str, ...], values: Iterable[Any], rising: bool = False
+) -> Iterator[Column]:
     for window, own in zip(spans, values, strict=False):
         yield Column(f"{name}.{window}", fields, own, rising)
 
@@ -125,7 +127,9 @@ class History:
         yield Column(f"{name}.last/max", fields, lags[0] / usual["max"])
         yield Column(f"{name}.std/mean", fields, usual["std"] / usual["mean"])
         for stat in ("mean", "max"):
-            yield from each(spans, f"{name}.{stat}_trend", fields, (own[stat] / usual["mean"] for own in stats[:-1]))
+            yield from each(
+                spans, f"{name}.{stat}_trend", fields, (own[stat] / usual["mean"] for own in stats[:-1])
+            )
         yield from each(spans, f"{name}.faded", fields, self.all.faded(SERIES + 3 * series + 1), rising=True)
         for stat in ("mean", "max", "min"):
             yield Column(f"{name}.instant_{stat}.all", fields, self.all.stats(series + 1)[stat], rising=True)
@@ -150,10 +154,15 @@ class History:
         """Some categories in detail, by the instants that have them."""
         spans, fields, every = self.spans, (field.name,), self.all.faded(INSTANTS)
         for code in self.followed[at]:
-            name, count = f"{field.name}={field.values[code - FIRST]}.instants", self.all.count(at, code, True)
+            name, count = (
+                f"{field.name}={field.values[code - FIRST]}.instants",
+                self.all.count(at, code, True),
+            )
             faded = self.all.faded(count)
             yield from each(spans, name, fields, (own[count] for own in self.windows))
             yield from each(spans, f"{name}.faded", fields, faded)
-            yield from each(spans, f"{name}.faded_share", fields, (a / (b + 1) for a, b in zip(faded, every, strict=True)))
+            yield from each(
+                spans, f"{name}.faded_share", fields, (a / (b + 1) for a, b in zip(faded, every, strict=True))
+            )
             yield Column(f"{name}.share", fields, self.all[count] / self.all[INSTANTS])
             yield Column(f"{name}.days_since", fields, self._age(self.all.latest(count)))

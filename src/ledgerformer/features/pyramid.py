@@ -1,14 +1,14 @@
-"""Compiled summaries of a run of events, over any window, at a cost that grows with the logarithm of its length.
+"""Compiled summaries of a run of events over any window, at a cost logarithmic in its length.
 
 A *summary* is a row of sums, maxima, faded sums and bits for the codes that occur. Each instant has one, and
-two neighbours merge into one. A *pyramid* keeps those of aligned blocks, and a new event only adds to its end.
+two neighbours merge into one. A *pyramid* keeps those of aligned blocks, and new events only extend it.
 Unlike differences of running totals, this keeps one huge value from blurring the windows after it.
 
 Blocks under the pyramid's `floor` are not kept, but merged again in the same order when they are asked for.
 So a result depends only on the events that its example sees, bit for bit, however much was kept.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from ledgerformer.features.terms import Program, run
 
 LAGS = 5  # the latest instants, which are read one by one
 EVENTS, INSTANTS, DAYS, WEEKENDS, NIGHTS, SERIES = range(6)  # a series is a count, a sum and a sum of squares
+ZERO: Any = np.int64(0)  # a literal would compile each helper twice
 DEPTH = 40  # levels of a pyramid, at most
 MEMORY = 2**21  # figures that a batch keeps of one run
 
@@ -85,7 +86,7 @@ def _leaf(form: Form, events: Events, instant: int, opens_run: bool, out: Array)
     out[DAYS] = opens_run or _wall(events, events.times[instant - 1]) // DAY != wall // DAY
     out[WEEKENDS], out[NIGHTS] = weekday(wall) >= 5, wall % DAY < 6 * HOUR
     if not opens_run:
-        _note(out, form.maxima, np.int64(0), (time - events.times[instant - 1]) / DAY)
+        _note(out, form.maxima, ZERO, (time - events.times[instant - 1]) / DAY)
     for event in range(start, end):
         row = events.rows[event]
         for number in range(events.values.shape[1]):
@@ -123,7 +124,10 @@ def _absorb(form: Form, into: Array, other: Array) -> None:
     tops, others = into[form.maxima : form.faded], other[form.maxima : form.faded]
     for at in range(len(tops)):
         tops[at] = others[at] if others[at] > tops[at] else tops[at]
-    bits, more = into[form.bits : form.distinct].view(np.int64), other[form.bits : form.distinct].view(np.int64)
+    bits, more = (
+        into[form.bits : form.distinct].view(np.int64),
+        other[form.bits : form.distinct].view(np.int64),
+    )
     for at in range(len(bits)):
         bits[at] |= more[at]
 
@@ -185,7 +189,15 @@ def _finish(form: Form, out: Array) -> None:
 
 @inner
 def _read(
-    form: Form, events: Events, first: int, seen: int, as_of: int, kept: Array, floor: int, stack: Array, out: Array
+    form: Form,
+    events: Events,
+    first: int,
+    seen: int,
+    as_of: int,
+    kept: Array,
+    floor: int,
+    stack: Array,
+    out: Array,
 ) -> None:
     """Summaries of each window, of all history, of the latest instants and of the first."""
     count, end = len(form.windows), seen
@@ -214,7 +226,7 @@ def _read(
         if at < 0:
             _clear(form, out[count + 1 + lag])
         else:
-            _block(form, events, first, kept, floor, at, np.int64(0), out[count + 1 + lag :])
+            _block(form, events, first, kept, floor, at, ZERO, out[count + 1 + lag :])
     _finish(form, out[count + 1])
 
 
@@ -252,7 +264,7 @@ def evaluate(
             if len(room) < 2 * (count >> floor):
                 room = np.empty((2 * (count >> floor), form.size))
             kept = room[: max(2 * (count >> floor) - 1, 0)]
-            extend(form, events, first, kept, floor, np.int64(0))
+            extend(form, events, first, kept, floor, ZERO)
         if not (e and first == starts[e - 1] and ends[e] == ends[e - 1] and as_of[e] == as_of[e - 1]):
             _read(form, events, first, ends[e] - first, as_of[e], kept, floor, stack, summaries)
         registers[size] = as_of[e]

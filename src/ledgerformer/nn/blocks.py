@@ -127,7 +127,11 @@ class PackedBlock(Block):
             sizes = [group.sequences * group.length for group in packing.groups]
             asked = sizes if few is None else [group.sequences * few.shape[1] for group in packing.groups]
             parts = zip(
-                packing.groups, torch.split(q, asked), torch.split(k, sizes), torch.split(v, sizes), strict=True
+                packing.groups,
+                torch.split(q, asked),
+                torch.split(k, sizes),
+                torch.split(v, sizes),
+                strict=True,
             )
             each = [self._attend(*part, packing.causal and few is None) for part in parts]
             attended = each[0] if len(each) == 1 else torch.cat(each)
@@ -173,23 +177,31 @@ def _turned(x: Tensor, turns: Tensor | None) -> Tensor:
     if torch.compiler.is_compiling():  # neither ONNX nor the compiler has complex numbers
         (a, b), (cos, sin) = pairs.unbind(-1), turns.unbind(-1)
         return torch.stack([a * cos - b * sin, a * sin + b * cos], -1).flatten(1).to(x.dtype)
-    return torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(turns)).flatten(1).to(x.dtype)
+    return (
+        torch.view_as_real(torch.view_as_complex(pairs) * torch.view_as_complex(turns)).flatten(1).to(x.dtype)
+    )
 
 
 def suits_flash(x: Tensor) -> bool:
     """FlashAttention takes sequences of any lengths in one call, in 16 bits, from Ampere on."""
-    return x.is_cuda and torch.is_autocast_enabled("cuda") and torch.cuda.get_device_capability(x.device)[0] >= 8
+    return (
+        x.is_cuda and torch.is_autocast_enabled("cuda") and torch.cuda.get_device_capability(x.device)[0] >= 8
+    )
 
 
 def _unpadded(packing: Packing, wanted: Tensor | None, device: torch.device) -> tuple[Tensor, Packing]:
     """The tokens that are present or wanted, and their packing."""
     masks = [
-        torch.ones(own.sequences, own.length, dtype=torch.bool, device=device) if own.present is None else own.present
+        torch.ones(own.sequences, own.length, dtype=torch.bool, device=device)
+        if own.present is None
+        else own.present
         for own in packing.groups
     ]
     present = torch.cat([own.flatten() for own in masks])
     asks = present if wanted is None else present.index_fill(0, wanted.flatten(), True)
-    ends = torch.cat([own.new_full((len(own),), own.shape[1], dtype=torch.int64) for own in masks]).cumsum(0) - 1
+    ends = (
+        torch.cat([own.new_full((len(own),), own.shape[1], dtype=torch.int64) for own in masks]).cumsum(0) - 1
+    )
     queries, keys = (F.pad(own.cumsum(0)[ends], (1, 0)).int() for own in (asks, present))
     at, turns = asks.nonzero()[:, 0], packing.turns
     ragged = Ragged(queries, keys, present[at].nonzero()[:, 0], max(own.length for own in packing.groups))
@@ -209,7 +221,9 @@ class Stack(nn.Module):
             x = x.bfloat16()  # there, casting each layer's input would cost as much as its products
         if len(packing.groups) > 1 and suits_flash(x):
             at, ragged = _unpadded(packing, wanted, x.device)
-            found = self._layers(x[at], ragged, noise, None if wanted is None else torch.searchsorted(at, wanted.flatten()))
+            found = self._layers(
+                x[at], ragged, noise, None if wanted is None else torch.searchsorted(at, wanted.flatten())
+            )
             return found.new_zeros(x.shape).index_copy(0, at, found) if wanted is None else found
         return self._layers(x, packing, noise, wanted)
 

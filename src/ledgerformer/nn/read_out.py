@@ -32,7 +32,9 @@ class ReadOut(nn.Module):
         else:
             # [examples, scales, width + 1]: what each example is the first to see, then a scan along runs.
             faded = fades[:, :, None] * counted[:, None]
-            sums = faded.new_zeros(len(histories.last), *faded.shape[1:]).index_add_(0, histories.reader, faded)
+            sums = faded.new_zeros(len(histories.last), *faded.shape[1:]).index_add_(
+                0, histories.reader, faded
+            )
             sums = _scan(sums, histories.elapsed, self.scales, histories.depth)
         sums, counts = torch.split(sums, [states.shape[1], 1], 2)
         last = F.pad(states, (0, 0, 1, 0)).index_select(0, histories.last)

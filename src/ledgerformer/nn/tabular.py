@@ -34,9 +34,13 @@ class Tabular(nn.Module):
         # A number is read as its rank among the quantiles, so each column has few values, embedded once.
         numbers = table.T.index_select(0, self.chosen).contiguous()
         if torch.compiler.is_exporting():  # ONNX has no search
-            ranks = ((self.quantiles < numbers).long() + (self.quantiles <= numbers).long()).sum(1, keepdim=True)
+            ranks = ((self.quantiles < numbers).long() + (self.quantiles <= numbers).long()).sum(
+                1, keepdim=True
+            )
         else:
-            ranks = torch.searchsorted(self.quantiles, numbers) + torch.searchsorted(self.quantiles, numbers, right=True)
+            ranks = torch.searchsorted(self.quantiles, numbers) + torch.searchsorted(
+                self.quantiles, numbers, right=True
+            )
         levels = torch.linspace(-1, 1, 2 * QUANTILES + 1, device=table.device)
         angles = 2 * torch.pi * self.frequencies * levels[:, None]
         periodic = F.relu(torch.cat([angles.sin(), angles.cos()], 2) @ self.mix + self.bias)

@@ -9,7 +9,6 @@ import traceback
 from collections.abc import Awaitable, Callable
 from importlib.metadata import version
 from typing import Any
-from urllib.parse import urlsplit
 
 import prometheus_client as prometheus
 from fastapi import FastAPI, Request, Response
@@ -41,15 +40,24 @@ def is_loopback(host: str) -> bool:
 
 
 def app_of(scorer: Scorer, api_key: str | None, decisions: Decisions | None) -> FastAPI:
-    app = FastAPI(title="Ledgerformer", version=version("ledgerformer"), summary=f"Model {scorer.version}", redoc_url=None)
+    app = FastAPI(
+        title="Ledgerformer",
+        version=version("ledgerformer"),
+        summary=f"Model {scorer.version}",
+        redoc_url=None,
+    )
     registry = prometheus.CollectorRegistry()
     answers = prometheus.Counter("ledgerformer_requests", "Answers.", ["route", "status"], registry=registry)
-    seconds = prometheus.Histogram("ledgerformer_request_seconds", "Time to answer.", ["route"], buckets=SECONDS, registry=registry)
+    seconds = prometheus.Histogram(
+        "ledgerformer_request_seconds", "Time to answer.", ["route"], buckets=SECONDS, registry=registry
+    )
     rows = prometheus.Counter("ledgerformer_events", "Posted rows.", ["outcome"], registry=registry)
     if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
         MultiProcessCollector(registry := prometheus.CollectorRegistry())  # type: ignore[no-untyped-call]
 
-    def route(method: str, path: str, extra: dict[str, Any], guarded: bool = True) -> Callable[[Handler], None]:
+    def route(
+        method: str, path: str, extra: dict[str, Any], guarded: bool = True
+    ) -> Callable[[Handler], None]:
         def register(handler: Handler) -> None:
             name, timer = handler.__name__, seconds.labels(handler.__name__)
 
@@ -60,8 +68,15 @@ def app_of(scorer: Scorer, api_key: str | None, decisions: Decisions | None) -> 
                 answers.labels(name, response.status_code).inc()
                 return response
 
-            secured = extra | ({"security": [{"key": []}]} if api_key and guarded else {})
-            app.add_api_route(path, endpoint, methods=[method], name=name, description=handler.__doc__, openapi_extra=secured)
+            secured: dict[str, Any] = extra | ({"security": [{"key": []}]} if api_key and guarded else {})
+            app.add_api_route(
+                path,
+                endpoint,
+                methods=[method],
+                name=name,
+                description=handler.__doc__,
+                openapi_extra=secured,
+            )
 
         return register
 
@@ -69,9 +84,16 @@ def app_of(scorer: Scorer, api_key: str | None, decisions: Decisions | None) -> 
         if decisions is None:
             return scorer.score(**body)
         asked = body.get("reasons", False)
-        answer = scorer.score(**body | {"reasons": True if asked is False else asked})
+        body["reasons"] = True if asked is False else asked
+        answer = scorer.score(**body)
         answer["decision"] = decisions.write(body["key"], answer)
-        return answer if asked else {name: own for name, own in answer.items() if name not in ("reasons", "reference", "explains")}
+        return (
+            answer
+            if asked
+            else {
+                name: own for name, own in answer.items() if name not in ("reasons", "reference", "explains")
+            }
+        )
 
     @route("POST", "/v1/score", contract.score_operation(scorer))
     async def score(request: Request) -> Any:
@@ -90,14 +112,21 @@ def app_of(scorer: Scorer, api_key: str | None, decisions: Decisions | None) -> 
         return counts
 
     parameters = [
-        {"name": "key", "in": "path", "required": True, "schema": contract.KEY | {"type": "string", "examples": ["17850"]}},
+        {
+            "name": "key",
+            "in": "path",
+            "required": True,
+            "schema": contract.KEY | {"type": "string", "examples": ["17850"]},
+        },
         *([{"name": "column", "in": "query", "schema": {"enum": scorer.spaces}}] if scorer.spaces else []),
     ]
 
     @route("DELETE", "/v1/customers/{key:path}", contract.erase_operation() | {"parameters": parameters})
     async def erase(request: Request) -> Any:
         """Delete a customer's state and posted events or, with `column`, those of another key."""
-        return await run_in_threadpool(scorer.erase, request.path_params["key"], request.query_params.get("column"))
+        return await run_in_threadpool(
+            scorer.erase, request.path_params["key"], request.query_params.get("column")
+        )
 
     @route("GET", "/healthz", {}, guarded=False)
     async def health(request: Request) -> Any:
@@ -119,14 +148,21 @@ async def _answered(handler: Handler, request: Request, api_key: str | None) -> 
         if api_key != "":
             _require_allowed(request, api_key)
         found = await handler(request)
-        return found if isinstance(found, Response) else Response(to_json(found), media_type="application/json")
+        return (
+            found if isinstance(found, Response) else Response(to_json(found), media_type="application/json")
+        )
     except Refusal as refusal:
         return _problem(refusal.status, refusal.field, refusal.cause)
     except Unavailable as error:
         log.warning("%s", error)
         return _problem(503, None, "The store or the decision log is not available. Try again.")
     except Exception as error:  # its message could quote a customer's data, so only its place is logged
-        log.error("%s in %s\n%s", type(error).__name__, handler.__name__, "".join(traceback.format_tb(error.__traceback__)))
+        log.error(
+            "%s in %s\n%s",
+            type(error).__name__,
+            handler.__name__,
+            "".join(traceback.format_tb(error.__traceback__)),
+        )
         return _problem(500, None, "The service failed. Its log says where.")
 
 

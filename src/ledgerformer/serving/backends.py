@@ -22,6 +22,8 @@ Job = Callable[[Get], Changes]  # it may be run again, if what it read has chang
 
 MAP_BYTES = 2**42  # of address space. The file grows only as it fills
 PREFIX, TIMEOUT, PAGE = b"ledgerformer:", 2.0, 1_000
+_OPEN: WeakValueDictionary[tuple[int, int], Any] = WeakValueDictionary()  # a process may open a file once
+_OPENING = threading.Lock()
 
 
 class Unavailable(InputError):
@@ -30,8 +32,6 @@ class Unavailable(InputError):
 
 class Lmdb:
     embedded = True
-    _open: "WeakValueDictionary[tuple[int, int], Any]" = WeakValueDictionary()  # a process may open a file once
-    _opening = threading.Lock()
 
     def __init__(self, folder: Path, create: bool) -> None:
         self.title, data = str(folder), folder / "data.mdb"
@@ -40,12 +40,12 @@ class Lmdb:
         if not data.exists():
             require_free(folder, [folder / "lock.mdb"])
             folder.mkdir(0o700, parents=True, exist_ok=True)
-        with self._opening, self._reaching():
-            self._env = self._open.get((os.getpid(), data.stat().st_ino)) if data.exists() else None
+        with _OPENING, self._reaching():
+            self._env: Any = _OPEN.get((os.getpid(), data.stat().st_ino)) if data.exists() else None
             if self._env is None:
                 self._env = lmdb.open(str(folder), MAP_BYTES, mode=0o700, max_readers=2_048, readahead=False)
                 self._env.reader_check()  # a killed reader would keep old pages from being used again
-                self._open[os.getpid(), data.stat().st_ino] = self._env
+                _OPEN[os.getpid(), data.stat().st_ino] = self._env
 
     def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
         try:
@@ -57,7 +57,7 @@ class Lmdb:
     def change(self, job: Job) -> None:
         """It is on disk when this returns."""
         with self._reaching(), self._env.begin(write=True) as writing:
-            for key, value in job(lambda keys: [writing.get(key) for key in keys]).items():
+            for key, value in job(lambda keys: list(map(writing.get, keys))).items():
                 writing.delete(key) if value is None else writing.put(key, value)
 
     def scan(self, prefix: bytes) -> Iterator[list[bytes]]:
@@ -97,13 +97,21 @@ class Redis:
 
         try:
             parts = urlsplit(url)
-            self.title = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"  # without the password
+            self.title = (
+                f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"  # without the password
+            )
             # A write that is sent twice could count an event twice, so the caller decides on retries.
             self._client: Any = redis.Redis.from_url(
-                url, socket_timeout=TIMEOUT, socket_connect_timeout=TIMEOUT, retry=Retry(NoBackoff(), 0), protocol=2
+                url,
+                socket_timeout=TIMEOUT,
+                socket_connect_timeout=TIMEOUT,
+                retry=Retry(NoBackoff(), 0),
+                protocol=2,
             )
         except ValueError:
-            raise InputError("--store: expected a folder, or redis://[user:password@]host[:port][/database].") from None
+            raise InputError(
+                "--store: expected a folder, or redis://[user:password@]host[:port][/database]."
+            ) from None
         self._errors = redis.exceptions
 
     def get(self, keys: Sequence[bytes]) -> list[bytes | None]:
@@ -128,8 +136,10 @@ class Redis:
                     pipe.execute()
                     return
                 except self._errors.WatchError as error:
-                    # redis-py also raises this for a lost connection, after which the write may have happened.
-                    lost = isinstance(error.__context__, self._errors.ConnectionError | self._errors.TimeoutError)
+                    # redis-py also raises this for a lost connection, when the write may have happened.
+                    lost = isinstance(
+                        error.__context__, self._errors.ConnectionError | self._errors.TimeoutError
+                    )
                     if lost or time.monotonic() > deadline:
                         raise
 
@@ -145,7 +155,7 @@ class Redis:
             memory = self._client.info("memory")
         if memory.get("maxmemory") and str(memory.get("maxmemory_policy")).startswith("allkeys"):
             raise InputError(
-                f"{self.title}: this Redis evicts keys, and an evicted customer would be scored as a new one. "
+                f"{self.title}: this Redis evicts keys, so a customer could be scored as a new one. "
                 "Set its maxmemory-policy to noeviction."
             )
 

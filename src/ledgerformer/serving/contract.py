@@ -9,14 +9,14 @@ from ledgerformer.data.fields import Field, Number
 from ledgerformer.data.source import fold
 from ledgerformer.serving.rows import Rows
 from ledgerformer.serving.scorer import MAX_EVENTS, Scorer
-from ledgerformer.serving.values import MAX_KEY, MAX_TEXT, YEARS
+from ledgerformer.serving.values import MAX_KEY, MAX_TEXT
 
 Json = dict[str, Any]
 _SCALAR: Json = {"type": ["string", "number", "boolean", "null"], "maxLength": MAX_TEXT}
 KEY: Json = {"type": ["string", "integer"], "minLength": 1, "maxLength": MAX_KEY, "examples": [17850]}
 _TIME: Json = {
     "type": "string",
-    "description": f"An ISO date or time, from {YEARS[0]} to {YEARS[-1]}. Without an offset, it is in the task's zone.",
+    "description": "An ISO date or time. Without an offset, it is in the task's zone.",
     "examples": ["2026-03-31T14:05:00Z"],
 }
 _PROBLEMS = {
@@ -31,7 +31,12 @@ _PROBLEMS = {
 
 
 def _object(properties: Json, required: list[str] | None = None, others: Any = False) -> Json:
-    return {"type": "object", "properties": properties, "required": required or [], "additionalProperties": others}
+    return {
+        "type": "object",
+        "properties": properties,
+        "required": required or [],
+        "additionalProperties": others,
+    }
 
 
 def _nullable(schema: Json) -> Json:
@@ -40,7 +45,9 @@ def _nullable(schema: Json) -> Json:
 
 def _field(field: Field) -> Json:
     if isinstance(field, Number):
-        return _nullable(_TIME) if field.clock else {"type": ["number", "boolean", "null"], "examples": [12.5]}
+        return (
+            _nullable(_TIME) if field.clock else {"type": ["number", "boolean", "null"], "examples": [12.5]}
+        )
     return _SCALAR | ({"examples": field.values[:3]} if field.kind == "category" and field.values else {})
 
 
@@ -52,34 +59,55 @@ def _events(scorer: Scorer, stored: bool) -> Json:
     def row(reader: Rows) -> Json:
         spelling = {fold(name): name for name in reader.intake.columns}
         columns = {column: _SCALAR for column in spelling if column not in reader.barred}
-        columns |= {fold(own.name): _field(own) for own in reader.tokeniser.fields if fold(own.name) in reader.fields}
+        columns |= {
+            fold(own.name): _field(own) for own in reader.tokeniser.fields if fold(own.name) in reader.fields
+        }
         columns |= {reader.key: _nullable(KEY) if reader.other else KEY}
         columns |= {reader.other: _nullable(KEY)} if reader.other else {}
         required = [reader.key] * (stored and not reader.other)
         for role in filter(reader.roles.__contains__, TIME_ROLES):
             columns[reader.roles[role]] = _nullable(_TIME) if role == "known_at" else _TIME
             required += [reader.roles[role]] * (role != "known_at")
-        return _object({spelling[name]: own for name, own in columns.items()}, [spelling[own] for own in required], _SCALAR)
+        return _object(
+            {spelling[name]: own for name, own in columns.items()},
+            [spelling[own] for own in required],
+            _SCALAR,
+        )
 
     readers = (own for own in scorer.states.rows.values() if not (stored and own.spec.attached))
-    return _object({own.name: {"type": "array", "items": row(own), "maxItems": MAX_EVENTS} for own in readers})
+    return _object(
+        {own.name: {"type": "array", "items": row(own), "maxItems": MAX_EVENTS} for own in readers}
+    )
 
 
 def _operation(answer: Json, body: Json | None = None) -> Json:
     def content(schema: Json) -> Json:
         return {"content": {"application/json": {"schema": schema}}}
 
-    problem = content(_object({"field": {"type": ["string", "null"]}, "detail": {"type": "string"}}, ["field", "detail"]))
+    problem = content(
+        _object({"field": {"type": ["string", "null"]}, "detail": {"type": "string"}}, ["field", "detail"])
+    )
     responses = {str(status): {"description": text, **problem} for status, text in _PROBLEMS.items()}
     found: Json = {"responses": {"200": {"description": "Done.", **content(answer)}, **responses}}
     return found | ({"requestBody": {"required": True, **content(body)}} if body else {})
 
 
 def score_operation(scorer: Scorer) -> Json:
-    static, predictor, text, number = scorer.schema.static, scorer.predictor, {"type": "string"}, {"type": "number"}
-    parts = {"features": _record(static["examples"].fields), "keys": _object(dict.fromkeys(scorer.spaces, _nullable(KEY)), scorer.spaces, _SCALAR)}
+    static, predictor, text, number = (
+        scorer.schema.static,
+        scorer.predictor,
+        {"type": "string"},
+        {"type": "number"},
+    )
+    parts = {
+        "features": _record(static["examples"].fields),
+        "keys": _object(dict.fromkeys(scorer.spaces, _nullable(KEY)), scorer.spaces, _SCALAR),
+    }
     required = ["key", *(name for name, own in parts.items() if own["required"])]
-    parts |= {"events": _events(scorer, stored=False), "profile": _record(static["profile"].fields if "profile" in static else [])}
+    parts |= {
+        "events": _events(scorer, stored=False),
+        "profile": _record(static["profile"].fields if "profile" in static else []),
+    }
     parts = {name: own if name in required else _nullable(own) for name, own in parts.items()}
     body = {"key": KEY, "as_of": _nullable(_TIME), **parts, "reasons": {"type": "boolean", "default": False}}
     columns = predictor.columns(np.zeros((1, predictor.target.outputs)), predictor.shipped)
@@ -87,12 +115,16 @@ def score_operation(scorer: Scorer) -> Json:
     answer |= {"as_of": text, "history": _object({}, others={"type": "integer"}), "model": text}
     reason = dict.fromkeys(("code", "text", "stream", "field"), text) | {"contribution": number}
     extra = {"reasons": {"type": "array", "items": _object(reason, list(reason))}, "reference": number}
-    return _operation(_object(answer | extra | {"explains": text, "decision": text}, list(answer)), _object(body, required))
+    return _operation(
+        _object(answer | extra | {"explains": text, "decision": text}, list(answer)), _object(body, required)
+    )
 
 
 def events_operation(scorer: Scorer) -> Json:
-    counts = dict.fromkeys(("stored", "repeated"), {"type": "integer"})  # noqa: RUF024
-    return _operation(_object(counts, list(counts)), _object({"events": _events(scorer, stored=True)}, ["events"]))
+    counts = {name: {"type": "integer"} for name in ("stored", "repeated")}
+    return _operation(
+        _object(counts, list(counts)), _object({"events": _events(scorer, stored=True)}, ["events"])
+    )
 
 
 def erase_operation() -> Json:

@@ -1,4 +1,4 @@
-"""The networks in ONNX Runtime, one example at a time, and the checkpoints that spare them most of a history."""
+"""The networks in ONNX Runtime, one example at a time, with checkpoints that spare most of a history."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -40,7 +40,9 @@ class Stage:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
         options.enable_mem_pattern = options.enable_cpu_mem_arena = False  # they grow with each new shape
-        self.sessions = [onnxruntime.InferenceSession(own, options, ["CPUExecutionProvider"]) for own in graphs]
+        self.sessions = [
+            onnxruntime.InferenceSession(own, options, ["CPUExecutionProvider"]) for own in graphs
+        ]
 
     def __call__(self, batch: Any, output: str) -> Array:
         """[folds, size]"""
@@ -63,7 +65,9 @@ class Engine:
         onnxruntime.disable_telemetry_events()
         self.networks, self.design = networks, networks.design
         tables = {name: np.array(own) for name, own in safetensors.numpy.load(files[TABLES]).items()}
-        self.backbone, self.side = (Feed(getattr(self.design, name), tables[name]) for name in ("backbone", "side"))
+        self.backbone, self.side = (
+            Feed(getattr(self.design, name), tables[name]) for name in ("backbone", "side")
+        )
         self.ahead, self.main = (
             Stage([files[name] for name in files if name.startswith(stage)]) for stage in ("ahead", "main")
         )
@@ -72,7 +76,9 @@ class Engine:
     def margins(self, data: Dataset, rows: Array, table: Array | None) -> Array:
         batchers = self.batchers(data)
         each = [
-            self.main(self.batch(batchers, rows[at : at + 1], None if table is None else table[at]), "margins")
+            self.main(
+                self.batch(batchers, rows[at : at + 1], None if table is None else table[at]), "margins"
+            )
             for at in range(len(rows))
         ]
         return np.array(each, np.float64).swapaxes(0, 1)
@@ -85,8 +91,13 @@ class Engine:
     def batchers(self, data: Dataset) -> list[Any]:
         """Of the backbone, of the side, and of each graph."""
         design, hidden = self.design, self.networks.hidden
-        self._batchers = self._batchers or [batcher_of(data, own, hidden) for own in (design.backbone, design.side)]
-        return [*(own.on(data) for own in self._batchers), *(NeighbourBatcher(data, own, hidden) for own in design.graphs)]
+        self._batchers = self._batchers or [
+            batcher_of(data, own, hidden) for own in (design.backbone, design.side)
+        ]
+        return [
+            *(own.on(data) for own in self._batchers),
+            *(NeighbourBatcher(data, own, hidden) for own in design.graphs),
+        ]
 
     def batch(self, batchers: list[Any], row: Array, table: Array | None, backbone: Any = None) -> Batch:
         own, side, *graphs = batchers
@@ -113,7 +124,9 @@ class Engine:
         if isinstance(batcher, TimelineBatcher):
             carried = _carried(batcher, memory)
             histories, times = batcher.histories(*batcher.lines[0], row, carried.since if carried else None)
-            return TimelineBatch((self.backbone.tail(0, histories, times, batcher.data.as_of[row[0]], carried),), None)
+            return TimelineBatch(
+                (self.backbone.tail(0, histories, times, batcher.data.as_of[row[0]], carried),), None
+            )
         batch = self.backbone.of(batcher, row)
         return self.ahead(batch, "vectors") if self.ahead.sessions else batch
 

@@ -43,7 +43,9 @@ def exported(predictor: Predictor) -> dict[str, bytes]:
     batchers = engine.batchers(long)
     streams = design.backbone.encoder == "streams"
     if streams or (design.adapt == "probe" and design.backbone.encoder != "timeline"):
-        graphs = _graphs(networks if streams else networks[:1], _ahead, engine.earlier(batchers[0], ONLY), ["vectors"])
+        graphs = _graphs(
+            networks if streams else networks[:1], _ahead, engine.earlier(batchers[0], ONLY), ["vectors"]
+        )
         files |= {f"ahead-{fold}": own for fold, own in enumerate(graphs)}
         engine.ahead = Stage(graphs)
     graphs = _graphs(networks, _main, engine.batch(batchers, ONLY, None), ["margins", "vectors"])
@@ -51,7 +53,9 @@ def exported(predictor: Predictor) -> dict[str, bytes]:
     engine.main = Stage(graphs)
     for events in (0, 1, 23):
         data, rng = sample_of(schema, events, events), np.random.default_rng(events)
-        table = rng.normal(size=(1, len(trained.table.features))).astype(np.float32) if trained.table else None
+        table = (
+            rng.normal(size=(1, len(trained.table.features))).astype(np.float32) if trained.table else None
+        )
         ours, theirs = engine.margins(data, ONLY, table), inference.margins(trained, data, ONLY, "cpu", table)
         if not np.allclose(ours, theirs, TOLERANCE, TOLERANCE):
             raise InputError(
@@ -91,7 +95,7 @@ class _Flat(nn.Module):
     def __init__(self, call: _Call, batch: Any) -> None:
         super().__init__()
         names = list(call.state_dict())
-        self.run = lambda inputs, weights: torch.func.functional_call(
+        self.run: Callable[..., Any] = lambda inputs, weights: torch.func.functional_call(
             call, dict(zip(names, weights, strict=True)), (_rebuilt(batch, iter(inputs)),), tie_weights=False
         )
 
@@ -120,7 +124,12 @@ def _graphs(networks: list[Network], call: Any, batch: Any, outputs: list[str]) 
     with _quietly(), torch.no_grad():
         flat = _Flat(_Call(networks[0], call), batch).eval()
         program = torch.onnx.export(
-            flat, (inputs, weights), input_names=names, output_names=outputs, dynamic_shapes=shapes, verbose=False
+            flat,
+            (inputs, weights),
+            input_names=names,
+            output_names=outputs,
+            dynamic_shapes=shapes,
+            verbose=False,
         )
     assert program is not None
     model, found = program.model_proto, []

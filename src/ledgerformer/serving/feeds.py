@@ -43,7 +43,7 @@ def leaves(batch: Any) -> Iterator[Array | ByFold]:
 
 
 class Feed:
-    """Of one encoder. `table` is [tokens, folds, width], or is empty for one that looks its tokens up itself."""
+    """Of one encoder. `table` is [tokens, folds, width], or empty if it looks its tokens up itself."""
 
     def __init__(self, shape: Shape, table: Array) -> None:
         self.shape, self.table = shape, table
@@ -59,10 +59,16 @@ class Feed:
         batch = batcher.build(row)
         if isinstance(batch, ReportBatch):
             months = Bags(*(own.astype(np.int64) if own.dtype == np.int32 else own for own in batch.months))
-            return batch._replace(rows=self._summed(batch.rows), months=months, timing=self._summed(batch.timing))
-        if isinstance(batch, PragmaBatch):  # ONNX cannot infer a size beside zero, so no stream goes without a row
+            return batch._replace(
+                rows=self._summed(batch.rows), months=months, timing=self._summed(batch.timing)
+            )
+        if isinstance(
+            batch, PragmaBatch
+        ):  # ONNX cannot infer a size beside zero, so no stream goes without a row
             ends = np.cumsum([len(rows.values) for rows in batch.records])
-            records = (rows._replace(values=np.vstack([rows.values, 0 * rows.keys + LEAD])) for rows in batch.records)
+            records = (
+                rows._replace(values=np.vstack([rows.values, 0 * rows.keys + LEAD])) for rows in batch.records
+            )
             record = batch.record + ends.searchsorted(batch.record, side="right")
             return batch._replace(records=tuple(records), record=record)
         return batch
@@ -70,11 +76,14 @@ class Feed:
     def lines(self, batcher: TimelineBatcher, row: Array) -> TimelineBatch:
         now, static = batcher.data.as_of[row[0]], batcher.attributes(row)
         tails = (
-            self.tail(line, *batcher.histories(names, runs, row), now) for line, (names, runs) in enumerate(batcher.lines)
+            self.tail(line, *batcher.histories(names, runs, row), now)
+            for line, (names, runs) in enumerate(batcher.lines)
         )
         return TimelineBatch(tuple(tails), static and self._summed(static))
 
-    def tail(self, line: int, histories: Histories, times: Array, now: int, carried: Carried | None = None) -> Tail:
+    def tail(
+        self, line: int, histories: Histories, times: Array, now: int, carried: Carried | None = None
+    ) -> Tail:
         """Read out at `now`, which instants from then on do not reach."""
         window, layers, (_, folds, width) = self.shape.context, self.shape.layers[0], self.table.shape
         old = int(times.searchsorted(carried.cut)) if carried else 0
@@ -82,17 +91,30 @@ class Feed:
         blocks = max(-(-new // window), 1)
         events, timing = np.zeros((2, folds, (layers + blocks) * window, width), np.float32)
         places = np.arange(start, start + len(times))
-        _sum_bags(self.table, *histories.events, places[histories.instant], histories.size[histories.instant], True, events)
+        _sum_bags(
+            self.table,
+            *histories.events,
+            places[histories.instant],
+            histories.size[histories.instant],
+            True,
+            events,
+        )
         _sum_bags(self.table, *histories.timing, places, _NONE, False, timing)
         age = np.full(blocks * window, np.inf, np.float32)
         reached = times[old : times.searchsorted(now)]
         age[: len(reached)] = (now - reached) / DAY
         sums = np.zeros((folds, self.scales.shape[1], width + 1), np.float32)
         if carried:
-            np.multiply(carried.sums, np.exp((carried.cut - now) / DAY / self.scales[line, :, None]), sums, casting="unsafe")
+            np.multiply(
+                carried.sums,
+                np.exp((carried.cut - now) / DAY / self.scales[line, :, None]),
+                sums,
+                casting="unsafe",
+            )
         position = np.maximum(np.arange(-start, events.shape[1] - start), 0)
         return Tail(
-            *(ByFold(own.reshape(folds, -1, window, width)) for own in (events, timing)),
+            ByFold(events.reshape(folds, -1, window, width)),
+            ByFold(timing.reshape(folds, -1, window, width)),
             position.reshape(-1, window),
             age.reshape(-1, window),
             np.array([new]),
@@ -100,7 +122,9 @@ class Feed:
             ByFold(sums),
         )
 
-    def _summed(self, bags: Bags, count: int | None = None, groups: Array = ONLY, rectify: bool = False) -> ByFold:
+    def _summed(
+        self, bags: Bags, count: int | None = None, groups: Array = ONLY, rectify: bool = False
+    ) -> Any:
         """One vector for each bag, or for each of `count` groups of them."""
         if count is None:
             count = len(bags.offsets) - 1
@@ -115,7 +139,14 @@ _NONE = np.zeros(0, np.float32)
 
 @compiled
 def _sum_bags(
-    table: Array, tokens: Array, weights: Array, offsets: Array, places: Array, sizes: Array, rectify: bool, out: Array
+    table: Array,
+    tokens: Array,
+    weights: Array,
+    offsets: Array,
+    places: Array,
+    sizes: Array,
+    rectify: bool,
+    out: Array,
 ) -> None:
     """Add each bag to its place in `out` [folds, places, width], divided by the root of its size, if any.
 

@@ -1,4 +1,4 @@
-"""The trees, walked by a compiled loop. XGBoost's own call costs more than all the rest of a small request."""
+"""The trees, walked by a compiled loop. XGBoost's own call costs far more, for a row or two."""
 
 import json
 from dataclasses import dataclass
@@ -42,7 +42,8 @@ class Forest(Trees):
             ends.append(len(roots))
             blank, first = np.zeros((1, len(columns)), np.float32), booster[:1]
             with_base, without = (
-                first.inplace_predict(blank, predict_type="margin", base_margin=base) for base in (None, np.zeros(1))
+                first.inplace_predict(blank, predict_type="margin", base_margin=base)
+                for base in (None, np.zeros(1))
             )
             starts.append(with_base[0] - without[0])
         return np.concatenate(nodes), np.array(roots), np.array(ends), np.array(starts, np.float32)

@@ -1,4 +1,4 @@
-"""One key's rows of one stream, in the order and with the spans that a store of the whole table would give."""
+"""One key's rows of one stream, in the order and with the spans that a whole table would give."""
 
 from dataclasses import dataclass
 
@@ -43,7 +43,9 @@ def taken(rows: Columns, at: Array | slice) -> Columns:
 def sort_keys(rows: Columns) -> list[Array]:
     """As a store orders its rows, in which hashes have no sign."""
     names = ("time", "sequence", "content", "account", "node" if "node" in rows else "peer")
-    return [rows[name].view(np.uint64) if name in names[2:4] else rows[name] for name in names if name in rows]
+    return [
+        rows[name].view(np.uint64) if name in names[2:4] else rows[name] for name in names if name in rows
+    ]
 
 
 def copies(old: Columns, new: Columns) -> tuple[Array, Array, Array]:
@@ -51,7 +53,9 @@ def copies(old: Columns, new: Columns) -> tuple[Array, Array, Array]:
     time = old["time"]
     start, end = time.searchsorted(new["time"].min()), time.searchsorted(new["time"].max(), side="right")
     near = taken(old, slice(start, end))
-    ids, marks = (np.concatenate(own) for own in ((identities(near), identities(new)), (near["mark"], new["mark"])))
+    ids, marks = (
+        np.concatenate(own) for own in ((identities(near), identities(new)), (near["mark"], new["mark"]))
+    )
     order = ids.argsort(kind="stable")
     first = ids[order].searchsorted(ids[end - start :])
     rank = order.argsort()[end - start :] - first
@@ -61,7 +65,7 @@ def copies(old: Columns, new: Columns) -> tuple[Array, Array, Array]:
 
 
 def added(old: Columns, new: Columns) -> Columns:
-    """Only the rows from the earliest new one on are sorted again, and only those of a new id are looked at."""
+    """Sorting starts at the earliest new row, and only the versions of its ids get new spans."""
     count = len(old["time"])
     rows = {name: np.concatenate([own, new[name]]) for name, own in old.items()}
     if "snapshot" in rows or "id" in rows:
@@ -80,12 +84,17 @@ def added(old: Columns, new: Columns) -> Columns:
 
 def store_of(rows: Columns, offsets: Array, reach: int) -> Marked:
     account = rows["account"].view(np.uint64) if "account" in rows else None
-    times, block = (rows["time"], rows["known"], rows["until"]), Block(rows["codes"], rows["values"], rows["shares"])
-    return Marked(offsets, *times, rows.get("sequence"), account, rows.get("peer"), block, reach, rows["mark"])
+    times, block = (
+        (rows["time"], rows["known"], rows["until"]),
+        Block(rows["codes"], rows["values"], rows["shares"]),
+    )
+    return Marked(
+        offsets, *times, rows.get("sequence"), account, rows.get("peer"), block, reach, rows["mark"]
+    )
 
 
 def digest(plan: Plan, cut: int) -> int:
-    """Of the rows before `cut` that a lone example sees. What was worked out from them holds while it does."""
+    """Of the rows before `cut` that a lone example sees. A checkpoint holds while this does."""
     view = plan.view(plan.anchor, plan.anchor)
     marks = plan.store.marks if isinstance(plan.store, Marked) else plan.store.time
     return _digest(plan.store.time, marks, view.rows, cut)

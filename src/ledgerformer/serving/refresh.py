@@ -31,7 +31,10 @@ from ledgerformer.spec import Task
 from ledgerformer.spec.task import INCOMING
 
 log = logging.getLogger("ledgerformer")
-WRITE_EVENTS, OWNER_EVENTS = 100_000, 200  # a write holds about so many events, of which an owner counts as so many
+WRITE_EVENTS, OWNER_EVENTS = (
+    100_000,
+    200,
+)  # a write holds about so many events, of which an owner counts as so many
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,7 @@ class Refreshed:
 
     def __str__(self) -> str:
         return (
-            f"{self.owners:,} keys with {self.events:,} events, for model {self.model}. Of the posted events, "
+            f"{self.owners:,} keys with {self.events:,} events, for model {self.model}. Of those posted, "
             f"the tables now have {self.absorbed:,}, and {self.kept:,} more are kept."
         )
 
@@ -86,7 +89,9 @@ def refresh(
         owners, events, absorbed = 0, 0, []
         for space in sorted({"", *states.spaces.values()}):
             progress("Reading", 0.0)
-            own = [each for each in logged if each.entry.space == space == states.spaces.get(each.entry.stream)]
+            own = [
+                each for each in logged if each.entry.space == space == states.spaces.get(each.entry.stream)
+            ]
             tables = Space(task, states, space, [each.entry for each in own])
             ledgers, profile = dict(tables.streams()), tables.profile()
             progress("Reading", 1.0)
@@ -102,9 +107,13 @@ def refresh(
         raise
     if len(_clear(backend).live) == 1:
         _trim(backend, name, absorbed, logged, ends)
-    posted = [[each for each in own if not each.entry.stream.endswith(INCOMING)] for own in (logged, absorbed)]
+    posted = [
+        [each for each in own if not each.entry.stream.endswith(INCOMING)] for own in (logged, absorbed)
+    ]
     if unread := sum(states.spaces.get(each.entry.stream) != each.entry.space for each in posted[0]):
-        log.warning("%d stored events are of a stream or a key that this model does not read. They are kept.", unread)
+        log.warning(
+            "%d stored events are of a stream or a key that this model does not read. They are kept.", unread
+        )
     return Refreshed(version, owners, events, len(posted[0]) - len(posted[1]), len(posted[1]))
 
 
@@ -132,10 +141,15 @@ def _put(backend: Backend, changes: Changes) -> None:
 
 def _read_log(backend: Backend) -> tuple[dict[bytes, int], list[Logged]]:
     """Where each owner's log ends, and its entries up to there. Whatever comes later, a request takes in."""
-    ends, logged = {}, []
+    ends: dict[bytes, int] = {}
+    logged = []
     for page in backend.scan(shelves.COUNTERS):
         owners = [key.removeprefix(shelves.COUNTERS) for key in page]
-        logs = {owner: serials(own) for owner, own in zip(owners, backend.get(page), strict=True) if owner not in ends}
+        logs = {
+            owner: serials(own)
+            for owner, own in zip(owners, backend.get(page), strict=True)
+            if owner not in ends
+        }
         ends |= {owner: own.stop for owner, own in logs.items()}
         places = [(owner, serial) for owner, own in logs.items() for serial in own]
         entries = backend.get([entry_key(*place) for place in places])
@@ -144,7 +158,12 @@ def _read_log(backend: Backend) -> tuple[dict[bytes, int], list[Logged]]:
 
 
 def _states(
-    states: States, space: str, names: pl.Series, ledgers: dict[str, Sorted], profile: Sorted | None, ends: dict[bytes, int]
+    states: States,
+    space: str,
+    names: pl.Series,
+    ledgers: dict[str, Sorted],
+    profile: Sorted | None,
+    ends: dict[bytes, int],
 ) -> Iterator[tuple[dict[bytes, bytes], float]]:
     """Some owners' packed states at a time, with the share of all that is done."""
     sizes = sum(np.diff(rows.offsets)[:-1] for rows in ledgers.values()) + np.full(len(names), OWNER_EVENTS)
@@ -153,7 +172,9 @@ def _states(
         walks = _walks(states, ledgers, keys)
         for at, (key, name) in enumerate(zip(keys.tolist(), names[chunk], strict=True)):
             owner, own = owner_of(space, name), {title: rows.of(key) for title, rows in ledgers.items()}
-            state = State(ends.get(owner, 0), {title: rows for title, rows in own.items() if len(rows["time"])})
+            state = State(
+                ends.get(owner, 0), {title: rows for title, rows in own.items() if len(rows["time"])}
+            )
             if profile and len((rows := profile.of(key))["time"]):
                 state.memory |= {f"profile.{part}": values for part, values in rows.items()}
             if state.ledgers or state.memory:
@@ -165,14 +186,18 @@ def _states(
 
 def _walks(states: States, ledgers: dict[str, Sorted], keys: Array) -> dict[str, Array]:
     """These keys' places in each graph, as of the refresh."""
-    found, schema, as_of = {}, states.schema, np.full(len(keys), states.about.as_of)
+    found: dict[str, Array] = {}
+    schema, as_of = states.schema, np.full(len(keys), states.about.as_of)
     for name in filter(ledgers.__contains__, schema.graphs):
         plans = {}
         for side in (name, name + INCOMING):
             rows = ledgers[side]
             store = store_of(rows.columns | {"peer": rows.columns["node"]}, rows.offsets, states.reach[side])
             plans[side] = Plan(store, keys, as_of, schema.streams[side].max_events)
-        data, hidden = Dataset(schema, pl.DataFrame(), keys, as_of, {}, plans), states.predictor.networks.hidden
+        data, hidden = (
+            Dataset(schema, pl.DataFrame(), keys, as_of, {}, plans),
+            states.predictor.networks.hidden,
+        )
         unread = any(f"{name}.{field}" in hidden for field in amount_of(schema, name))
         for title, amounts in (("walk", True), ("counts", False))[: 1 + unread]:
             parts = Surroundings.of(data, name, np.arange(len(keys)), amounts)._asdict()
@@ -193,15 +218,22 @@ def _clear(backend: Backend) -> Head:
     """Delete the generations that are not live, those of a refresh that was killed among them."""
     head = Head()
     for page in backend.scan(shelves.GENERATIONS):
-        head = Head.read(backend.get([HEAD])[0], backend.title)  # after the page, so it knows all that are on it
-        if dead := [key for key in page if not key.startswith(tuple(key_in(own, b"") for own in head.generations))]:
+        head = Head.read(
+            backend.get([HEAD])[0], backend.title
+        )  # after the page, so it knows all that are on it
+        if dead := [
+            key for key in page if not key.startswith(tuple(key_in(own, b"") for own in head.generations))
+        ]:
             _put(backend, dict.fromkeys(dead))
     return head
 
 
-def _trim(backend: Backend, name: str, absorbed: list[Logged], logged: list[Logged], ends: dict[bytes, int]) -> None:
+def _trim(
+    backend: Backend, name: str, absorbed: list[Logged], logged: list[Logged], ends: dict[bytes, int]
+) -> None:
     """Delete the entries that the tables have taken over."""
-    gone, firsts = defaultdict(dict), dict(ends)
+    gone: dict[bytes, Changes] = defaultdict(dict)
+    firsts = dict(ends)
     for owner, serial, entry in absorbed:
         gone[owner][entry_key(owner, serial)] = bytes(entry)
     for owner, serial, _ in logged:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -46,14 +47,18 @@ def figure_of(field: Number, value: Scalar, place: Place, row: int) -> float:
     if type(value) is float and not field.clock:
         return value
     where = f"{place(row)}.{field.name}"
-    return float(field.clock.moment(when(value, where))) if field.clock and value is not None else number(value, where)
+    return (
+        float(field.clock.moment(when(value, where)))
+        if field.clock and value is not None
+        else number(value, where)
+    )
 
 
 @dataclass(frozen=True)
 class Intake:
     """How a stream's table was laid out at the last refresh."""
 
-    keys: dict[str, object]  # of its section of the task, less the path
+    keys: dict[str, Any]  # of its section of the task, less the path
     columns: list[str]
     fractional: bool  # its `sequence` is
 
@@ -68,7 +73,11 @@ class Rows:
         self.key = fold(spec.key)
         self.other = fold(spec.counterparty) if spec.counterparty and "counterparty" in schema.roles else None
         self.known, self.tokeniser = set(map(fold, intake.columns)), schema.layout.tokeniser
-        self.barred = set(map(fold, [*protected, *spec.ignore])) - {self.key, self.other, *self.roles.values()}
+        self.barred = set(map(fold, [*protected, *spec.ignore])) - {
+            self.key,
+            self.other,
+            *self.roles.values(),
+        }
         self.barred -= set(self.fields)
 
     @cached_property
@@ -82,7 +91,7 @@ class Rows:
         row = record(given, place)
         if not row.keys() <= self.known:
             for column in self.fields.keys() - row.keys():
-                cause = "missing, from a row with a column that the table lacks. Check the spelling, or send null."
+                cause = "missing, beside a column that the table lacks. Check the spelling, or send null."
                 raise Refusal(f"{place}.{self.fields[column]}", cause)
         return {name: own for name, own in row.items() if name not in self.barred} if self.barred else row
 
@@ -92,12 +101,16 @@ class Rows:
         return key_name(row.get(self.key), f"{place}.{self.key}"), other
 
     def columns(self, rows: Sequence[Row], place: Place, as_of: int = 0) -> Columns:
-        """The roles and the tokens, with the `origin` of each among `rows`. Only attached rows need `as_of`."""
+        """The roles and the tokens, with each one's `origin` in `rows`. Only attached rows need `as_of`."""
         found = {"time": np.full(len(rows), as_of - 1), "origin": np.arange(len(rows))}
         for role, column in self.roles.items():
-            values = [self._role(role, row.get(column), f"{place(at)}.{column}") for at, row in enumerate(rows)]
+            values = [
+                self._role(role, row.get(column), f"{place(at)}.{column}") for at, row in enumerate(rows)
+            ]
             if role == "known_at":
-                values = [time if own is None else own for own, time in zip(values, found["time"], strict=True)]
+                values = [
+                    time if own is None else own for own, time in zip(values, found["time"], strict=True)
+                ]
             found[role] = np.array(values, np.uint64 if role in ("account", "id") else np.int64)
         if self.spec.history:
             return self._unfolded(rows, place, as_of)
@@ -131,7 +144,9 @@ class Rows:
             if plain and any(own is not None for own in values):
                 table[column] = pl.Series([number(own, column) for own in values])
             else:
-                table[column] = pl.Series([as_name(own) if type(own) is not str else own for own in values], dtype=pl.String).replace("", None)
+                table[column] = pl.Series(
+                    [as_name(own) if type(own) is not str else own for own in values], dtype=pl.String
+                ).replace("", None)
         origins = pl.Series(self.key, np.arange(len(rows)))
         frame = pl.DataFrame(table | {self.key: origins})
         keys = Keys(Source(Table(frame, key=self.key), ""), origins)
@@ -141,6 +156,8 @@ class Rows:
             ((index, block),) = reader.encoded(self.schema.layout)
         except InputError as error:  # its message quotes the value
             column = next((own for own in self.known if f"column '{own}'" in str(error)), "history")
-            raise Refusal(f"events.{self.name}.{column}", "cannot be read as the table's column was.") from None
+            raise Refusal(
+                f"events.{self.name}.{column}", "cannot be read as the table's column was."
+            ) from None
         index["origin"] = keys.codes.argsort()[index.pop("key")]
         return {name: np.array(own) for name, own in (index | block._asdict()).items()}

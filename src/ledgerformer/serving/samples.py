@@ -3,7 +3,6 @@
 import numpy as np
 import polars as pl
 
-from ledgerformer.data.arrays import Array
 from ledgerformer.data.dataset import Dataset, Schema
 from ledgerformer.data.fields import NULL
 from ledgerformer.data.store import Store
@@ -23,10 +22,18 @@ def sample_of(schema: Schema, events: int, seed: int) -> Dataset:
 
     def block(tokeniser: Tokeniser, count: int) -> Block:
         sizes = np.repeat([own.size for own in tokeniser.fields], [own.slots for own in tokeniser.fields])
-        codes, shape = rng.integers(NULL, sizes.astype(int), (count, len(sizes))), (count, len(tokeniser.numbers))
-        return Block(codes.astype(np.int16), rng.normal(size=shape).astype(np.float32), np.zeros(shape, np.uint8))
+        codes, shape = (
+            rng.integers(NULL, sizes.astype(int), (count, len(sizes))),
+            (count, len(tokeniser.numbers)),
+        )
+        return Block(
+            codes.astype(np.int16), rng.normal(size=shape).astype(np.float32), np.zeros(shape, np.uint8)
+        )
 
-    place, around = rng.random((1, len(OWN)), np.float32), rng.random((1, 2, NEIGHBOURS, len(AROUND)), np.float32)
+    place, around = (
+        rng.random((1, len(OWN)), np.float32),
+        rng.random((1, 2, NEIGHBOURS, len(AROUND)), np.float32),
+    )
     around[:, :, events:] = np.nan
     plans = {}
     for name, stream in schema.streams.items():
@@ -34,6 +41,8 @@ def sample_of(schema: Schema, events: int, seed: int) -> Dataset:
         account = rng.integers(1, 9, events).astype(np.uint64) if "account" in stream.roles else None
         peer = rng.integers(9, size=events) if name.removesuffix(INCOMING) in schema.graphs else None
         spans, rows = (time, time, np.full(events, NEVER)), block(stream.layout.tokeniser, events)
-        plans[name] = Plan(Store(np.array([0, events]), *spans, None, account, peer, rows, NEVER), key, as_of, None)
+        plans[name] = Plan(
+            Store(np.array([0, events]), *spans, None, account, peer, rows, NEVER), key, as_of, None
+        )
     static = {name: block(tokeniser, 1) for name, tokeniser in schema.static.items()}
     return Dataset(schema, pl.DataFrame(), key, as_of, static, plans, lambda *_: (place, around))

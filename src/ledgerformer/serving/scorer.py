@@ -108,7 +108,10 @@ class Scorer:
     @property
     def is_quick(self) -> bool:
         """Whether a plain score waits for no network connection, and takes a few milliseconds at most."""
-        slow = self.predictor.engine and self.predictor.networks.design.backbone.encoder in ("pragma", "nuformer")
+        slow = self.predictor.engine and self.predictor.networks.design.backbone.encoder in (
+            "pragma",
+            "nuformer",
+        )
         return self.backend.embedded and not (slow or self.predictor.surprise)
 
     def health(self) -> dict[str, str]:
@@ -126,10 +129,14 @@ class Scorer:
         profile: Mapping[str, Any] | None = None,
         reasons: bool = False,
     ) -> dict[str, Any]:
-        """What `POST /v1/score` answers. It changes nothing: `events` and `profile` count for this call only."""
+        """What `POST /v1/score` answers. `events` and `profile` count for this call only."""
         if not isinstance(reasons, bool):
             raise Refusal("reasons", "expected true or false.")
-        cut_off = time.time_ns() // 1_000 if as_of is None else self._clock.moment(moment(scalar(as_of, "as_of"), "as_of"))
+        cut_off = (
+            time.time_ns() // 1_000
+            if as_of is None
+            else self._clock.moment(moment(scalar(as_of, "as_of"), "as_of"))
+        )
         names = {"": key_name(scalar(key, "key"), "key", required=True)}
         given = record({} if keys is None else keys, "keys")
         for space in self.spaces:
@@ -139,7 +146,10 @@ class Scorer:
         now = np.array([cut_off])
         static = {"examples": self._static("examples", "features", features, now)}
         generation, found = self._read(self.backend.get, [own for own in names.items() if own[1]])
-        states, held = generation.states, {space: found.get((space, own), State()) for space, own in names.items()}
+        states, held = (
+            generation.states,
+            {space: found.get((space, own), State()) for space, own in names.items()},
+        )
         if "profile" in self.schema.static:
             own = states.profile(held[""], cut_off) if profile is None else None
             static["profile"] = own or self._static("profile", "profile", profile, now)
@@ -207,7 +217,10 @@ class Scorer:
             if self._reference is None:
                 raise Refusal("reasons", "this model was saved without a reference. Train it again.")
             (shares,) = shares_of(predictor, self._reference, data, "cpu")
-            answer |= {"reasons": principal(shares, 0, self._catalogue), "reference": float(shares.reference[0])}
+            answer |= {
+                "reasons": principal(shares, 0, self._catalogue),
+                "reference": float(shares.reference[0]),
+            }
             if predictor.target.task in ("multiclass", "multilabel"):
                 answer["explains"] = predictor.target.names[shares.output[0]]
         return answer | {
@@ -223,7 +236,9 @@ class Scorer:
                 raise Refusal(f"{field}.{own.name}", "the model reads this column. Send it, or null.")
         return block_of(tokeniser, [row], now, lambda _: field)
 
-    def _sorted(self, states: States, events: Any, names: dict[str, str] | None) -> dict[tuple[str, Owner], list[Sent]]:
+    def _sorted(
+        self, states: States, events: Any, names: dict[str, str] | None
+    ) -> dict[tuple[str, Owner], list[Sent]]:
         """A request's rows by stream and owner. With `names`, each must belong to one of those."""
         groups: dict[tuple[str, Owner], list[Sent]] = defaultdict(list)
         count = 0
@@ -241,7 +256,9 @@ class Scorer:
                 row = reader.checked(row, place)
                 if space is None:
                     if names is None:
-                        raise Refusal(f"events.{name}", "attached rows belong to one decision. Send them with it.")
+                        raise Refusal(
+                            f"events.{name}", "attached rows belong to one decision. Send them with it."
+                        )
                     groups[name, ("", "")].append(Sent(place, row, ""))
                     continue
                 key, other = reader.ends(row, place)
@@ -257,7 +274,9 @@ class Scorer:
 
     def _new(self, states: States, state: State, name: str, sent: list[Sent]) -> tuple[Columns, Any]:
         """The rows that the state lacks, and which copy of its event each is. An id has only one."""
-        new = states.tokenised(name, [own.row for own in sent], [own.other for own in sent], lambda at: sent[at].place)
+        new = states.tokenised(
+            name, [own.row for own in sent], [own.other for own in sent], lambda at: sent[at].place
+        )
         held, before, differs = states.copies(state, name, new)
         if "id" not in new:
             return new, held + before + 1
@@ -282,7 +301,9 @@ class Scorer:
             if (known := self._generation) and known.head == head:
                 return known
             if (name := Head.read(head, self.backend.title).live.get(self.version)) is None:
-                raise Unavailable(f"{self.backend.title} holds nothing for this model any more. Run `refresh`.")
+                raise Unavailable(
+                    f"{self.backend.title} holds nothing for this model any more. Run `refresh`."
+                )
             if known and known.name == name:
                 self._generation = known._replace(head=head)
             elif stored := get([key_in(name, b"about")])[0]:
@@ -291,7 +312,9 @@ class Scorer:
                     files = get([key_in(name, own.encode()) for own in about.files])
                     if not all(files):
                         continue
-                    engine = Engine(self.predictor.networks, dict(zip(about.files, filter(None, files), strict=True)))
+                    engine = Engine(
+                        self.predictor.networks, dict(zip(about.files, filter(None, files), strict=True))
+                    )
                 self._generation = Generation(head, name, States(self.predictor, about, engine or None))
             elif get([HEAD]) == [head]:
                 raise Unavailable(f"{self.backend.title} is damaged. Run `refresh`.")
@@ -301,15 +324,21 @@ class Scorer:
         ids = [owner_of(*owner) for owner in owners]
         generation = self._generation or self._current(get)
         while True:
-            head, *values = get([HEAD, *(key for own in ids for key in (key_in(generation.name, own), counter_key(own)))])
+            head, *values = get(
+                [HEAD, *(key for own in ids for key in (key_in(generation.name, own), counter_key(own)))]
+            )
             found = {}
             for owner, own, stored, counter in zip(owners, ids, values[::2], values[1::2], strict=True):
                 if head != generation.head:
                     break
                 found[owner] = state = generation.states.unpacked(stored)
                 if (log := serials(counter)).stop > state.upto:
-                    head, *entries = get([HEAD, *(entry_key(own, at) for at in range(max(log.start, state.upto), log.stop))])
-                    generation.states.catch_up(state, owner[0], [Entry.read(own) for own in entries if own], log.stop)
+                    head, *entries = get(
+                        [HEAD, *(entry_key(own, at) for at in range(max(log.start, state.upto), log.stop))]
+                    )
+                    generation.states.catch_up(
+                        state, owner[0], [Entry.read(own) for own in entries if own], log.stop
+                    )
             if head == generation.head:
                 return generation, found
             generation = self._current(get)

@@ -50,7 +50,9 @@ class States:
     def __init__(self, predictor: Predictor, about: About, engine: Engine | None) -> None:
         self.predictor, self.schema, self.about, self.engine = predictor, predictor.schema, about, engine
         streams = self.schema.streams
-        self.rows = {name: Rows(name, streams[name], own, about.protected) for name, own in about.streams.items()}
+        self.rows = {
+            name: Rows(name, streams[name], own, about.protected) for name, own in about.streams.items()
+        }
         self.spaces = {name: own.key or "" for name, own in streams.items() if "attached" not in own.roles}
         self.reach = {name: reach_of(own.lookback) for name, own in streams.items()}
         self.empty = {name: self.tokenised(name, [], [], str) for name in streams}
@@ -59,7 +61,9 @@ class States:
         self.words = {name: sorted(own.keys() - Block._fields) for name, own in self.empty.items()}
         self.blank = {name: block_of(own, [{}], ONLY, str) for name, own in self.schema.static.items()}
 
-    def tokenised(self, name: str, rows: list[Row], others: list[str], place: Place, as_of: int = 0) -> Columns:
+    def tokenised(
+        self, name: str, rows: list[Row], others: list[str], place: Place, as_of: int = 0
+    ) -> Columns:
         """`others` names the other end of each row of a graph."""
         reader = self.rows[name.removesuffix(INCOMING)]
         found = reader.columns(rows, place, as_of)
@@ -75,7 +79,7 @@ class States:
         return copies(state.ledgers.get(name, self.empty[name]), new)
 
     def catch_up(self, state: State, space: str, entries: list[Entry], upto: int) -> None:
-        """Take in entries of the log. A row is left out if the state has as many copies as it says there are."""
+        """Take in entries of the log. The nth copy of an event is left out if the state has n."""
         for name in (name for name, own in self.spaces.items() if own == space):
             if own := [entry for entry in entries if entry.stream == name]:
                 new, wanted = self.logged(name, own)
@@ -86,7 +90,9 @@ class States:
 
     def logged(self, name: str, entries: list[Entry]) -> tuple[Columns, Array]:
         """Their rows, and which copy of its event each is."""
-        new = self.tokenised(name, [own.row for own in entries], [own.other for own in entries], lambda _: name)
+        new = self.tokenised(
+            name, [own.row for own in entries], [own.other for own in entries], lambda _: name
+        )
         return new, np.array([own.copy for own in entries], np.int64)[new["origin"]]
 
     def plan(self, state: State, name: str, as_of: Array) -> Plan:
@@ -110,10 +116,15 @@ class States:
         }
 
         def walker(name: str, rows: Array, amounts: bool) -> Surroundings:
-            memory, title = states.get(self.spaces[name], nobody).memory, f"{name}.{'walk' if amounts else 'counts'}"
+            memory, title = (
+                states.get(self.spaces[name], nobody).memory,
+                f"{name}.{'walk' if amounts else 'counts'}",
+            )
             if f"{title}.own" not in memory:
                 return Surroundings.alone(len(rows))
-            return Surroundings(*(memory[f"{title}.{part}"][None].repeat(len(rows), 0) for part in Surroundings._fields))
+            return Surroundings(
+                *(memory[f"{title}.{part}"][None].repeat(len(rows), 0) for part in Surroundings._fields)
+            )
 
         memory = states.get("", nobody).memory
         return Resumed(self.schema, _NO_INDEX, _KEY, times, self.blank | static, plans, walker, memory)
@@ -130,7 +141,7 @@ class States:
         return Block(codes, values, shares)
 
     def renew(self, state: State, space: str, daily: bool = False) -> None:
-        """Bring the checkpoints up to date. One that a tied, late or corrected event has voided is replayed."""
+        """Bring the checkpoints up to date. One that a late or corrected event has voided is replayed."""
         if not state.ledgers:
             return
         latest = max(int(rows["known"].max()) for rows in state.ledgers.values()) + 1

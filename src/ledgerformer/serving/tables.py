@@ -3,17 +3,15 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import polars as pl
 
 from ledgerformer.data.arrays import Array, Spool, mixed, offsets_of
-from ledgerformer.errors import InputError
 from ledgerformer.data.decisions import require
-from ledgerformer.data.events import Layout, Reader
+from ledgerformer.data.events import Reader
 from ledgerformer.data.keys import Keys, key_names
 from ledgerformer.data.months import source_of
 from ledgerformer.data.source import Source, fold
@@ -21,7 +19,7 @@ from ledgerformer.data.spans import Columns, latest_of, replaced
 from ledgerformer.data.spelling import as_names, number_share
 from ledgerformer.data.store import TiedVersions
 from ledgerformer.data.times import NEVER, Clock
-from ledgerformer.data.tokeniser import Block
+from ledgerformer.errors import InputError
 from ledgerformer.serving.ledger import identities, marked, sort_keys, taken
 from ledgerformer.serving.rows import Intake
 from ledgerformer.serving.shelves import Entry, peer_of
@@ -47,7 +45,9 @@ def intake_of(name: str, stream: Stream) -> Intake:
     if stream.sequence:
         values = next(source.batches([source.column(stream.sequence, "sequence")])).to_series()
         spelt = values.dtype == pl.String and number_share(values) > 0
-        fractional = values.dtype.is_float() or (spelt and values.cast(pl.Int64, strict=False).count() < values.count())
+        fractional = values.dtype.is_float() or (
+            spelt and values.cast(pl.Int64, strict=False).count() < values.count()
+        )
     return Intake(stream.model_dump(mode="json", exclude={"path"}), list(source.names.values()), fractional)
 
 
@@ -62,7 +62,9 @@ class Space:
         ends = {name: [states.rows[name].key, states.rows[name].other] for name in names}
         if not space and task.profile and states.schema.profile:
             self.sources["profile"], ends["profile"] = Source(task.profile, "profile"), [task.profile.key]
-        found = [pl.Series("key", [name for own in entries for name in (own.key, own.other) if name], pl.String)]
+        found = [
+            pl.Series("key", [name for own in entries for name in (own.key, own.other) if name], pl.String)
+        ]
         for name, source in self.sources.items():
             found += (_made_plain(source, source.column(own, "key")) for own in ends[name] if own)
         everyone = pl.concat(found).unique()
@@ -78,8 +80,10 @@ class Space:
                 if reader.other:
                     yield name + INCOMING, self._sorted(name + INCOMING, self._mirrored(name, own, peers))
             except TiedVersions:
-                cause = f"rows share an id and a time, and differ. Say which is the correction with streams.{name}.known_at."
-                raise reader.source.problem(reader.roles.get("id") or reader.roles["account"], cause) from None
+                cause = f"rows share an id and a time, and differ. Order them with streams.{name}.known_at."
+                raise reader.source.problem(
+                    reader.roles.get("id") or reader.roles["account"], cause
+                ) from None
 
     def _read(self, name: str, reader: Reader, peers: Array) -> Iterator[Columns]:
         stream = self.states.schema.streams[name]
@@ -131,7 +135,7 @@ class Space:
             return self.states.logged(name, entries)
         except Refusal as refusal:
             raise InputError(
-                f"The stored events do not fit this model: {refusal} Keep the column as the old model read it."
+                f"The stored events do not fit this model: {refusal} Keep that column as it was."
             ) from None
 
     def profile(self) -> Sorted | None:
@@ -145,17 +149,28 @@ class Space:
         times = np.full(len(table), -NEVER)
         if time:
             values = require(source, table[fold(time)], "time")
-            clock = layout.clocks.get("time") or Clock(source.table.zone or self.states.schema.request.clocks["time"].zone).learn(source, values)
+            clock = layout.clocks.get("time") or Clock(
+                source.table.zone or self.states.schema.request.clocks["time"].zone
+            ).learn(source, values)
             times = clock.ends(source, values).to_numpy()
         codes = Keys._look_up(table[key], self.names, self.keys.names["code"])
         order = np.lexsort((times, codes))
         order = order[times[order] < self.states.about.as_of]
         table, codes, times = table[order], codes[order], times[order]
         if ((codes[1:] == codes[:-1]) & (times[1:] == times[:-1])).any():
-            raise source.problem(key, "a key has rows that differ. Keep one, or tell them apart with profile.time.")
-        dates = [own.clock.starts(source, table[fold(own.name)]).cast(pl.Float64) for own in tokeniser.numbers if own.clock]
+            raise source.problem(
+                key, "a key has rows that differ. Keep one, or tell them apart with profile.time."
+            )
+        dates = [
+            own.clock.starts(source, table[fold(own.name)]).cast(pl.Float64)
+            for own in tokeniser.numbers
+            if own.clock
+        ]
         rows = tokeniser.encode(source, table, np.zeros(len(table), np.int64))._asdict()
-        rows |= {"time": times, "dates": np.array([own.to_numpy() for own in dates]).reshape(len(dates), len(table)).T}
+        rows |= {
+            "time": times,
+            "dates": np.array([own.to_numpy() for own in dates]).reshape(len(dates), len(table)).T,
+        }
         return Sorted(offsets_of(np.bincount(codes, minlength=len(self.keys))), rows)
 
 
@@ -165,17 +180,25 @@ def _made_plain(source: Source, column: str) -> pl.Series:
     names = key_names(source, distinct).drop_nulls().unique()
     plain = names.str.replace(r"^0+(\d+)$", "${1}").alias("key")
     if plain.is_duplicated().any():
-        raise source.problem(column, "some keys differ only in leading zeros, which the service takes for one. Rename them.")
+        raise source.problem(
+            column, "some keys differ only in leading zeros, which the service takes for one. Rename them."
+        )
     if (plain.str.len_chars() > MAX_KEY).any():
         raise source.problem(column, f"a served key has at most {MAX_KEY} characters. Shorten them.")
     own: Any = pl.selectors.by_name(column).as_expr()
-    source.frame = source.frame.with_columns(as_names(own).str.replace(r"^0+(\d+)$", "${1}").replace("", None))
+    source.frame = source.frame.with_columns(
+        as_names(own).str.replace(r"^0+(\d+)$", "${1}").replace("", None)
+    )
     return plain
 
 
 def _settled(rows: Columns) -> Columns:
     """All rows of some keys, in order and with their spans."""
-    whose = mixed(rows["sender"].view(np.uint64)) + rows["key"].astype(np.uint64) if "sender" in rows else rows["key"]
+    whose = (
+        mixed(rows["sender"].view(np.uint64)) + rows["key"].astype(np.uint64)
+        if "sender" in rows
+        else rows["key"]
+    )
     rows["until"] = np.minimum(rows["until"], replaced(rows | {"key": whose}))
     order = pl.DataFrame([rows["key"], *sort_keys(rows)], orient="col")
     at = order.select(pl.arg_sort_by(order.columns)).to_series().to_numpy()

@@ -54,7 +54,9 @@ def when(value: Scalar, field: str) -> date | datetime:
         text = value.upper() if isinstance(value, str) and value[4:5] == value[7:8] == "-" else ""
         found = date.fromisoformat(text) if len(text) == 10 else datetime.fromisoformat(text)
     except ValueError:
-        raise Refusal(field, "expected an ISO date or time, such as 2026-03-31 or 2026-03-31T14:05:00Z.") from None
+        raise Refusal(
+            field, "expected an ISO date or time, such as 2026-03-31 or 2026-03-31T14:05:00Z."
+        ) from None
     return found
 
 

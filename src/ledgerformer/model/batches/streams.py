@@ -1,7 +1,5 @@
 """Batches for the `streams` encoder."""
 
-from collections.abc import Collection
-
 import numpy as np
 
 from ledgerformer.data.arrays import Array
@@ -12,7 +10,6 @@ from ledgerformer.model.batches.bags import bags_of, end_to_end, scaled, side_by
 from ledgerformer.model.batches.sequences import Merged
 from ledgerformer.model.batches.timeline import TimelineBatcher
 from ledgerformer.nn.batch import Newest, TimelineBatch
-from ledgerformer.nn.design import Shape
 
 NEWEST_EVENTS = 512  # by time, among which those that are new are looked for
 

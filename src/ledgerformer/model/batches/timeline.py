@@ -12,7 +12,7 @@ from ledgerformer.data.fields import PAD
 from ledgerformer.data.times import DAY, HOUR, SECOND, day_of_month, wall_clock, weekday
 from ledgerformer.data.tokeniser import Block
 from ledgerformer.data.views import Runs, View
-from ledgerformer.model.batches.bags import DOUBLINGS, TIME_BLUR, bags_of, end_to_end, scaled, side_by_side
+from ledgerformer.model.batches.bags import bags_of, end_to_end, scaled, side_by_side
 from ledgerformer.model.batches.batcher import Batcher, Expected
 from ledgerformer.model.batches.tokens import NUMBER_BLUR
 from ledgerformer.nn.batch import Bags, Histories, TimelineBatch
@@ -130,9 +130,15 @@ class TimelineBatcher(Batcher):
             kinds = self.tokens.kinds[name].read(plan.store.block.codes, view.rows[skipped:])
             own = np.empty((6, len(times)), np.int64)
             own[RUN], own[TIME] = view.starts.searchsorted(firsts[:-1], side="right") - 1, times
-            own[WALL], own[SIZE] = wall_clock(times, self.data.schema.streams[name].zone), firsts[1:] - firsts[:-1]
+            own[WALL], own[SIZE] = (
+                wall_clock(times, self.data.schema.streams[name].zone),
+                firsts[1:] - firsts[:-1],
+            )
             # The events of an instant have no order.
-            own[STREAM], own[KIND] = list(self.plans).index(name), np.maximum.reduceat(kinds, firsts[:-1] - skipped)
+            own[STREAM], own[KIND] = (
+                list(self.plans).index(name),
+                np.maximum.reduceat(kinds, firsts[:-1] - skipped),
+            )
             parts.append(own)
             seen += firsts.searchsorted(view.end) - firsts.searchsorted(view.starts[view.run])
             count += len(times)
@@ -177,7 +183,9 @@ def _timing(table: Array, firsts: Array, kinds: int, streams: int) -> tuple[Arra
             coarse = min(int(np.log2(1 + gap[at]) / 2.5), coarse)
         wall = table[WALL, at]
         steps = kind % MAX_STEPS, (stream * COARSE_GAPS + coarse) % MAX_STEPS
-        for row, own in enumerate((wall % DAY // HOUR, weekday(wall), day_of_month(wall), steps[0], steps[1])):
+        for row, own in enumerate(
+            (wall % DAY // HOUR, weekday(wall), day_of_month(wall), steps[0], steps[1])
+        ):
             tokens[row, at] = firsts[row] + own
     return tokens, gap, position
 
@@ -185,7 +193,11 @@ def _timing(table: Array, firsts: Array, kinds: int, streams: int) -> tuple[Arra
 @compiled
 def _readers(table: Array, run: Array, seen: Array, as_of: Array) -> tuple[Array, Array, Array, Array, Array]:
     """`last`, `reader`, `age`, the seconds of `idle`, and `elapsed`, as in Histories."""
-    last, idle, elapsed = np.zeros_like(seen), np.full(len(run), np.inf), np.full(len(run), np.inf, np.float32)
+    last, idle, elapsed = (
+        np.zeros_like(seen),
+        np.full(len(run), np.inf),
+        np.full(len(run), np.inf, np.float32),
+    )
     reader, age = np.empty(table.shape[1], np.int64), np.empty(table.shape[1], np.float32)
     start = at = 0
     for e in range(len(run)):

@@ -9,7 +9,7 @@ from ledgerformer.data.arrays import Array, offsets_of, ranges
 from ledgerformer.data.dataset import Dataset
 from ledgerformer.data.times import DAY
 from ledgerformer.data.views import View
-from ledgerformer.model.batches.bags import DOUBLINGS, TIME_BLUR, bags_of, end_to_end, scaled
+from ledgerformer.model.batches.bags import bags_of, end_to_end, scaled
 from ledgerformer.model.batches.batcher import Batcher
 from ledgerformer.model.batches.sequences import packed
 from ledgerformer.nn.batch import Bags, ReportBatch
