@@ -55,8 +55,8 @@ def test_the_calendar_agrees_with_polars(zone):
     wall = (
         pl.Series(times).cast(pl.Datetime("us", "UTC")).dt.convert_time_zone(zone).dt.replace_time_zone(None)
     )
-    assert (wall_clock(times, zone) == wall.to_physical()).all()
-    assert (day_of_month(wall_clock(times, zone)) + 1 == wall.dt.day()).all()
+    assert (wall.to_physical() == wall_clock(times, zone)).all()
+    assert (wall.dt.day() == day_of_month(wall_clock(times, zone)) + 1).all()
     for duration in ("90m", "-1d", "2w", "1mo", "-7mo", "1q", "3y"):
         moved = wall.dt.offset_by(duration).dt.replace_time_zone(
             zone, ambiguous="latest", non_existent="null"

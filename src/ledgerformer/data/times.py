@@ -92,7 +92,7 @@ class Clock:
         start = self.moment(when)
         wall = start if self.utc_dates and start % DAY == 0 else int(wall_clock(start, self.zone))
         dated = (self.date_only and wall % DAY == 0) or (self.utc_dates and start % DAY == 0)
-        return int(from_wall_clock(wall + DAY, self.zone)) - 1 if dated or type(when) is date else start
+        return int(from_wall_clock((wall // DAY + 1) * DAY, self.zone)) - 1 if dated or type(when) is date else start
 
     def ends(self, source: Source, values: pl.Series) -> pl.Series:
         """For a row: a date is the last instant of its day, so that it is seen from the next."""
@@ -106,7 +106,7 @@ class Clock:
             )
         if not dated.any():
             return starts.to_physical()
-        next_day = self._localise(starts.dt.replace_time_zone(None) + timedelta(days=1))
+        next_day = self._localise(starts.dt.replace_time_zone(None).dt.truncate("1d") + timedelta(days=1))
         return (next_day.to_physical() - 1).zip_with(dated, starts.to_physical())
 
     def learn(self, source: Source, values: pl.Series) -> "Clock":
@@ -212,7 +212,7 @@ def zone_offsets(zone: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """When a zone's clocks change, and their lead on UTC before each change and after the last."""
 
     def lead(times: NDArray[np.int64]) -> NDArray[np.int64]:
-        return _local(times, zone).dt.replace_time_zone(None).to_physical().to_numpy() - times
+        return np.asarray(_local(times, zone).dt.replace_time_zone(None).to_physical()) - times
 
     days = (
         np.arange("1850", "2101", dtype="datetime64[D]").astype(np.int64)[: 1 if zone == "UTC" else None]
