@@ -19,13 +19,13 @@ def seconds(call, repeats=3):
     return statistics.median(times[1:])
 
 
-def command(*arguments, **environment):
+def command(*arguments, allowed=(0,), **environment):
     """Seconds and peak resident gigabytes of one `ledgerformer` command."""
     start = time.perf_counter()
     line = [sys.executable, "-m", "ledgerformer", *map(str, arguments)]
     process = subprocess.Popen(line, stdout=subprocess.DEVNULL, env=os.environ | environment)
     _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    if os.waitstatus_to_exitcode(status) not in allowed:
         raise SystemExit(f"{line} failed")
     return time.perf_counter() - start, usage.ru_maxrss * 1024 / 1e9
 

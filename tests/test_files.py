@@ -89,3 +89,20 @@ def test_a_bad_csv_is_named_with_its_cause(model, tables, tmp_path, content, mes
     with pytest.raises(lf.InputError, match=message) as error:
         hybrid(model, tables | {"payments": tmp_path / "payments.csv"})
     assert "payments.csv" in str(error.value)
+
+
+def test_unicode_forms_of_a_letter_or_digit_are_one(model, tables, scores, tmp_path):
+    wide = str.maketrans({chr(at): chr(at + 0xFEE0) for at in b".0123456789acdhsr"})
+    text = pl.col("customer", "amount", "type", "merchant").cast(pl.String)
+    payments = tables["payments"].with_columns(text.map_elements(lambda own: own.translate(wide), pl.String))
+    (tmp_path / "payments.csv").write_text(csv(payments), encoding="utf-8")
+    np.testing.assert_allclose(
+        hybrid(model, tables | {"payments": tmp_path / "payments.csv"}), scores, atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("blank", ["NULL", "NaN", "#N/A"])
+def test_a_spelling_of_no_value_is_no_key(model, tables, blank):
+    keys = tables["examples"]["customer"].cast(pl.String).scatter(2, blank)
+    with pytest.raises(lf.InputError, match="row 3 has no key"):
+        hybrid(model, tables | {"examples": tables["examples"].with_columns(keys)})

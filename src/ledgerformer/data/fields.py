@@ -161,7 +161,7 @@ class Category:
                 "Column '%s' has none of the values that it had in training. Was it recoded?", self.name
             )
         known = names.replace_strict(
-            self.values, range(FIRST, self.size), default=OTHER, return_dtype=pl.Int16
+            list(self._codes), list(self._codes.values()), default=OTHER, return_dtype=pl.Int16
         )
         codes[:, 0] = np.where(names.is_null(), NULL, known.to_numpy())[at]
 
@@ -173,7 +173,7 @@ class Category:
 
     @cached_property
     def _codes(self) -> dict[str, int]:
-        return {name: code for code, name in enumerate(self.values, FIRST)}
+        return {as_name(name): code for code, name in reversed([*enumerate(self.values, FIRST)])}
 
     @cached_property
     def _padded(self) -> dict[str, str]:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from ledgerformer.data.arrays import mixed
 from ledgerformer.data.source import Source
-from ledgerformer.data.spelling import as_names
+from ledgerformer.data.spelling import NO_KEY, as_names
 
 
 def key_names(source: Source, values: pl.Series) -> pl.Series:
@@ -21,7 +21,7 @@ def key_names(source: Source, values: pl.Series) -> pl.Series:
     elif not (values.dtype.is_integer() or values.dtype == pl.String):
         raise source.problem(values.name, f"keys must be integers or text, not {values.dtype}. Convert them.")
     names = as_names(values)
-    return names.set((names == "").fill_null(False), None)
+    return names.set(names.is_in(NO_KEY).fill_null(False), None)
 
 
 def loose(names: pl.Series) -> pl.Series:

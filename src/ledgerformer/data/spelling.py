@@ -1,12 +1,30 @@
 """Numbers, names and keys, however a table spells them."""
 
 import re
+import unicodedata
 
 import polars as pl
 
 from ledgerformer.data.source import Source
 
 MISSING = ["", "na", "n/a", "#n/a", "nan", "nat", "null", "none", "\\n", "-"]
+# What exports write for a missing key. Taken as a key, it would pool strangers' histories.
+NO_KEY = [
+    "",
+    "NaN",
+    "nan",
+    "NULL",
+    "null",
+    "None",
+    "n/a",
+    "N/A",
+    "<NA>",
+    "\\N",
+    "#N/A",
+    "#REF!",
+    "#VALUE!",
+    "#DIV/0!",
+]
 HABIT = 10  # so many distinct values show that a file is spelt otherwise than in training
 Scalar = str | int | float | bool | None
 _WHOLE = re.compile(r"^(-?\d+)\.0+$")
@@ -24,15 +42,16 @@ def tidy(text: pl.Series) -> pl.Series:
 
 
 def as_names(values: pl.Series) -> pl.Series:
-    """Values as text, so that 7, 7.0 and "7" are one name."""
-    return values.cast(pl.String).str.strip_chars().str.replace(_WHOLE.pattern, "${1}")
+    """Values as text, so that 7, 7.0 and "7" are one name, as are the Unicode forms of a letter."""
+    return values.cast(pl.String).str.normalize("NFKC").str.strip_chars().str.replace(_WHOLE.pattern, "${1}")
 
 
 def as_name(value: Scalar) -> str:
     """`as_names`, for one value. A null is empty."""
     if isinstance(value, float) and not 1e-4 < abs(value) < 1e15:  # Python would write these otherwise
         value = pl.Series([value]).cast(pl.String)[0]
-    name = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value).strip()
+    name = "" if value is None else str(value).lower() if isinstance(value, bool) else str(value)
+    name = unicodedata.normalize("NFKC", name).strip()
     return _WHOLE.sub(r"\1", name) if name.endswith("0") else name
 
 
@@ -45,7 +64,7 @@ def as_categories(values: pl.Series) -> pl.Series:
 def _bare(text: pl.Series) -> pl.Series:
     """Drop currency signs and grouping spaces, and move an accountant's minus to the front."""
     return (
-        tidy(text)
+        tidy(text.str.normalize("NFKC"))
         .str.replace_all(rf"[\p{{Sc}}%]|{_GROUPING}", "")
         .str.replace("\u2212", "-")
         .str.replace(r"^\((.+)\)$|^(.+)-$", "-${1}${2}")

@@ -92,7 +92,11 @@ class Clock:
         start = self.moment(when)
         wall = start if self.utc_dates and start % DAY == 0 else int(wall_clock(start, self.zone))
         dated = (self.date_only and wall % DAY == 0) or (self.utc_dates and start % DAY == 0)
-        return int(from_wall_clock((wall // DAY + 1) * DAY, self.zone)) - 1 if dated or type(when) is date else start
+        return (
+            int(from_wall_clock((wall // DAY + 1) * DAY, self.zone)) - 1
+            if dated or type(when) is date
+            else start
+        )
 
     def ends(self, source: Source, values: pl.Series) -> pl.Series:
         """For a row: a date is the last instant of its day, so that it is seen from the next."""

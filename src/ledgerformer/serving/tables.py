@@ -16,7 +16,7 @@ from ledgerformer.data.keys import Keys, key_names
 from ledgerformer.data.months import source_of
 from ledgerformer.data.source import Source, fold
 from ledgerformer.data.spans import Columns, latest_of, replaced
-from ledgerformer.data.spelling import as_names, number_share
+from ledgerformer.data.spelling import NO_KEY, as_names, number_share
 from ledgerformer.data.store import TiedVersions
 from ledgerformer.data.times import NEVER, Clock
 from ledgerformer.errors import InputError
@@ -187,7 +187,7 @@ def _made_plain(source: Source, column: str) -> pl.Series:
         raise source.problem(column, f"a served key has at most {MAX_KEY} characters. Shorten them.")
     own: Any = pl.selectors.by_name(column).as_expr()
     source.frame = source.frame.with_columns(
-        as_names(own).str.replace(r"^0+(\d+)$", "${1}").replace("", None)
+        as_names(own).str.replace(r"^0+(\d+)$", "${1}").replace(NO_KEY, None)
     )
     return plain
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ledgerformer.data.source import fold
-from ledgerformer.data.spelling import Scalar, as_name
+from ledgerformer.data.spelling import NO_KEY, Scalar, as_name
 from ledgerformer.errors import InputError
 
 MAX_TEXT, MAX_KEY = 10_000, 256  # characters
@@ -72,6 +72,7 @@ def key_name(value: Scalar, field: str, required: bool = False) -> str:
     if isinstance(value, bool) or (isinstance(value, float) and abs(value) >= 2**53):
         raise Refusal(field, "a key is a text or an integer.")
     name = as_name(value)
+    name = "" if name in NO_KEY else name
     if len(name) > MAX_KEY or (required and not name):
         raise Refusal(field, f"expected a key of 1 to {MAX_KEY} characters.")
     return _ZEROS.sub(r"\1", name) if name[:1] == "0" else name
