@@ -1,0 +1,1 @@
+"""Quantile forecasts of each seller's sales, and loans sized from them."""
