@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import polars as pl
 import pyarrow.parquet as pq
@@ -25,6 +25,7 @@ from ledgerformer.reports.forecast import ForecastReport
 from ledgerformer.spec import Task, TrainOptions
 
 TABLES = ("forecast.parquet", "totals.parquet")
+Device = Literal["auto", "cpu", "cuda"]
 Place = str | os.PathLike[str]
 
 
@@ -48,7 +49,7 @@ class Forecaster:
         return cls._learn(_whole_book(as_task(task)), progress)
 
     @classmethod
-    def load(cls, path: Place, *, device: str = "auto", pretrained: str | None = None) -> Self:
+    def load(cls, path: Place, *, device: Device = "auto", pretrained: str | None = None) -> Self:
         """`pretrained` says where a Chronos model's folder is, if it has moved."""
         return cls(*folder.load(Path(path), TrainOptions(device=device), pretrained))
 

@@ -2,19 +2,19 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
+from functools import cached_property
 
 import numpy as np
 
 from ledgerformer.data.arrays import Array
-from ledgerformer.forecast.calibration import Calibration, blended, weigh
-from ledgerformer.forecast.ensemble import Member, conservative
-from ledgerformer.forecast.lessons import LEAST_HISTORY
-from ledgerformer.forecast.plan import DORMANT, STANDARD, Plan
+from ledgerformer.forecast.calibration import Calibration, blended, pinball, shifts_of, stretch_of, weigh
+from ledgerformer.forecast.ensemble import Member, forecasts_of, on_routes
+from ledgerformer.forecast.plan import DORMANT, SHORT, STANDARD, Plan
 from ledgerformer.forecast.windows import Panel, Windows
 
 FEWEST_ORIGINS, MOST_ORIGINS, WANTED_ROWS = 4, 24, 400
 MOST_STEPS = 250_000  # rows by steps
-ENOUGH_ROWS = 30
+ENOUGH_ROWS, LEAST_HISTORY = 30, 3
 
 
 def origins_of(plan: Plan, end: int, span: int, sellers: int) -> Array:
@@ -39,7 +39,6 @@ class Backtest:
     sellers: Array
     outcomes: Array  # [rows, steps + 1]; NaN for what has not happened
     forecasts: dict[str, Array]  # by model, for every row that is not dormant
-    fallback: Array
 
     @classmethod
     def run(
@@ -61,51 +60,49 @@ class Backtest:
             whose.append(sellers)
         columns = (np.concatenate([getattr(part, own.name) for part in parts]) for own in fields(Windows)[1:])
         windows, sellers = Windows(panel.plan, *columns), np.concatenate(whose)
-        fallback, rows = conservative(windows), np.flatnonzero(windows.routes != DORMANT)
-        forecasts, awake = {name: fallback.copy() for name in members}, windows.take(rows)
-        for name, member in members.items() if len(rows) else ():
-            forecasts[name][rows] = np.sort(member.predict(awake), 2)
-        outcomes = windows.scaled(np.nan_to_num(panel.outcomes(sellers, windows.origins)))
-        outcomes[
-            windows.origins[:, None] + np.minimum(np.arange(outcomes.shape[1]), panel.plan.steps - 1)
-            >= panel.origin
-        ] = np.nan
-        return cls(windows, sellers, outcomes, forecasts, fallback)
+        outcomes = windows.scaled(panel.outcomes(sellers, windows.origins))
+        forecasts = {name: np.sort(own, 2) for name, own in forecasts_of(members, windows).items()}
+        return cls(windows, sellers, outcomes, forecasts)
 
-    @property
+    @cached_property
     def judged(self) -> Array:
         """The rows that compare the models. A young book has too few on the standard route."""
         routes, lengths = self.windows.routes, self.windows.length
         if (routes == STANDARD).sum() >= ENOUGH_ROWS:
             return np.asarray(routes == STANDARD)
-        return np.asarray(
-            (routes != DORMANT) & (lengths >= min(lengths.max(initial=0), self.windows.plan.min_history) // 2)
-        )
+        least = min(lengths.max(initial=0), self.windows.plan.min_history) // 2
+        return np.asarray((routes != DORMANT) & (lengths >= least))
+
+    @cached_property
+    def _losses(self) -> dict[str, Array]:
+        """Each row's, in money."""
+        windows = self.windows
+        return {
+            name: np.nansum(pinball(np.clip(own, *windows.bounds), self.outcomes), 1, float) * windows.scale
+            for name, own in self.forecasts.items()
+        }
 
     def learn(self, names: list[str], rows: Array) -> tuple[dict[str, float], Calibration]:
         """Weights for these models and a calibration, from the rows of a mask."""
-        judged, routes, steps = rows & self.judged, self.windows.routes, self.windows.plan.steps
-        weights = {names[0]: 1.0}
-        if judged.any():
-            own = {name: np.clip(self.forecasts[name], *self.windows.bounds)[judged] for name in names}
-            weights = weigh(own, self.outcomes[judged])
-        others, origins = rows & (routes != STANDARD), np.unique(self.windows.origins)
-        calibration = Calibration.learn(
-            np.concatenate([blended(self.forecasts, weights)[judged], self.fallback[others]]),
-            np.concatenate([self.outcomes[judged], self.outcomes[others]]),
-            np.append(np.full(judged.sum(), STANDARD), routes[others]),
-            worth=min((1 + np.ptp(origins) / steps) / len(origins), 1),
-        )
-        return weights, calibration
+        windows, judged, origins = self.windows, rows & self.judged, np.unique(self.windows.origins)
+        weights = weigh({name: float(self._losses[name][judged].sum()) for name in names})
+        blend, steps = blended(self.forecasts, weights), windows.plan.steps
+        worth = min((1 + np.ptp(origins) / steps) / len(origins), 1)
+        low, high = windows.bounds
+        stretch = stretch_of(blend[judged], self.outcomes[judged], (low[judged], high[judged]), worth)
+        shifts, routed = Calibration.none(steps).shifts, on_routes(blend, windows)
+        for route in (SHORT, DORMANT):
+            own = rows & (windows.routes == route)
+            shifts[route] = shifts_of(routed[own], self.outcomes[own], worth)
+        return weights, Calibration(stretch, shifts)
 
     def crossed(self, names: list[str]) -> tuple[Array, Array]:
-        """Each row's forecast before and after calibration, with what the other half of the sellers taught."""
-        windows, raw, final = self.windows, self.fallback.copy(), self.fallback.copy()
+        """Each row's forecast before and after calibration, by what the other half of the sellers taught."""
+        windows, (raw, final) = self.windows, np.zeros((2, *self.forecasts[names[0]].shape), np.float32)
         groups = self.sellers if np.ptp(self.sellers) else windows.origins
         half = np.unique(groups, return_inverse=True)[1] % 2 == 0
         for rows in (half, ~half):
             weights, calibration = self.learn(names, ~rows)
-            standard = rows & (windows.routes == STANDARD)
-            raw[standard] = blended(self.forecasts, weights)[standard]
+            raw[rows] = on_routes(blended(self.forecasts, weights), windows)[rows]
             final[rows] = calibration.apply(raw, windows.routes, windows.bounds)[rows]
         return np.clip(raw, *windows.bounds), final

@@ -5,7 +5,6 @@ import logging
 import numpy as np
 import polars as pl
 
-from ledgerformer.compiled import compiled
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.dataset import zone_of
 from ledgerformer.data.source import Source, fold
@@ -13,6 +12,7 @@ from ledgerformer.data.times import DAY, NEVER, Clock, wall_clock
 from ledgerformer.errors import InputError, suggest
 from ledgerformer.forecast.plan import COLUMNS, Plan
 from ledgerformer.forecast.rows import Rows, Sellers
+from ledgerformer.forecast.tally import WHOLE, Tally
 from ledgerformer.forecast.windows import Panel
 from ledgerformer.spec import Task
 from ledgerformer.spec.forecast import Forecast
@@ -20,7 +20,6 @@ from ledgerformer.spec.forecast import Forecast
 log = logging.getLogger("ledgerformer")
 OUTPUTS = ("period", "route", "offer", "repayment", *COLUMNS)
 CROWD = 20  # so many sellers do not fall silent on one day
-WHOLE = 0.9  # a period that is this far covered counts as whole
 
 
 def spec_of(task: Task) -> Forecast:
@@ -90,7 +89,6 @@ class Book:
         if ahead is not None:
             known = ahead[-len(sums) - self.plan.steps :, codes].swapaxes(0, 1).astype(np.float32)
         sales = sums[:, codes].T.astype(np.float32, order="C")
-        sales[~np.maximum.accumulate(sales != 0, 1)] = np.nan  # a history starts with its first sale
         return Panel(self.plan, self.origin if origin is None else origin, sales, known)
 
     def _source(self, name: str, role: str) -> Source:
@@ -123,13 +121,16 @@ class Book:
         days = np.unique(np.concatenate([[], *(np.unique(own) for _, own, _ in self._sales.seen(NEVER))]))
         if not len(days):
             raise InputError(f"{self.source.title}: no row has a key and a time. Check the table.")
-        periods, end = self.plan.period_of(days), np.int64(days[-1] + 1)
+        if len(days) > 1 and days[-1] - days[-2] > 366:
+            cause = f"a row is dated {np.datetime64(int(days[-1]), 'D')}, over a year after all others."
+            raise InputError(f"{self.source.title}: {cause} Correct it, or set forecast.as_of.")
+        periods, end = self.plan.period_of(days), int(days[-1] + 1)
         if len(np.unique(periods)) == len(days):
-            end = self.plan.first_day(periods[-1] + 1)[()]
-        return Clock(self.zone).moment(end.astype("M8[D]").item())
+            end = int(self.plan.first_day(periods[-1] + 1))
+        return Clock(self.zone).moment(np.array(end, "M8[D]").item())
 
-    def _tally(self, cut_off: int, today: int) -> "_Tally":
-        tally = _Tally(self.plan, len(self._keys.keys), today, self.width)
+    def _tally(self, cut_off: int, today: int) -> Tally:
+        tally = Tally(self.plan, len(self._keys.keys), today, self.width)
         for codes, days, values in self._sales.seen(cut_off):
             tally.add(codes, days, values[:, 0])
         return tally
@@ -146,88 +147,23 @@ class Book:
             keep = (at >= 0) & (at < count)
             np.add.at(sums, (at[keep], codes[keep]), np.nan_to_num(values[keep]))
             filled[at[keep]] = True
-        if check and filled[self.width - 12 : self.width].all() and not filled[self.width :].any():
+        if check and filled[self.width - 12 : self.width].all() and not filled[self.width :].all():
             raise InputError(
-                f"{self._plans.source.title}: no plans are known from {self.plan.date(origin)} on. "
-                "Add the rows of the horizon, even if they are zero."
+                f"{self._plans.source.title}: no plans are known for "
+                f"{self.plan.date(origin + int(filled[self.width :].argmin()))}. "
+                "Add rows for the whole horizon, even if they are zero."
             )
         return sums
 
-    def _require_fresh(self, tally: "_Tally") -> None:
+    def _require_fresh(self, tally: Tally) -> None:
         """An export that stops early would turn the last period into a low one for everybody."""
         days, period = np.array(sorted(tally.days)), self.plan.grain.days
         silence = self.plan.first_day(self.origin) - days[-1]
+        days = days[days > days[-1] - 400]
         usual = np.diff(days).max() if len(days) > 1 else period
         if silence - usual > (1 - WHOLE) * period and (tally.last > days[-1] - period).sum() >= CROWD:
             raise InputError(
-                f"{self.source.title}: every seller's rows stop by {days[-1].astype('M8[D]')}, well before the "
-                "cut-off. Export the rest, or set forecast.as_of earlier. "
+                f"{self.source.title}: every seller's rows stop by {days[-1].astype('M8[D]')}, well before "
+                "the cut-off. Export the rest, or set forecast.as_of earlier. "
                 "If nothing was sold since, set forecast.closed=true."
             )
-
-
-class _Tally:
-    """Sums by period and seller. The last period is the one in progress."""
-
-    def __init__(self, plan: Plan, sellers: int, today: int, width: int) -> None:
-        self.plan, self.today, self.start = plan, today, int(plan.period_of(today)) - width
-        self.sums = np.zeros(
-            (width + 1, sellers)
-        )  # periods before the data are never touched, and cost nothing
-        self.first, self.last, self.opened = (np.full(sellers, day) for day in (2**31, -(2**31), 2**31))
-        self.places = np.zeros(sellers, np.int64)  # a bit for each day of a period that a seller has sold on
-        self.days: set[int] = set()
-        self.blank = 0
-
-    def add(self, codes: Array, days: Array, values: Array) -> None:
-        if not len(days):
-            return
-        span = np.arange(days.min(), days.max() + 1)
-        periods, at = self.plan.period_of(span), days - span[0]
-        ends = self.plan.first_day(periods + 1) - 1
-        # Totals by period carry one date in it, and for a month that may be its last, whichever that is.
-        place = np.where(span == ends, 31, span - self.plan.first_day(periods))
-        state = self.sums, self.first, self.last, self.opened, self.places
-        _add(codes.astype(np.int64), days, (periods - self.start)[at], place[at], values.copy(), *state)
-        self.days.update(span[np.bincount(at) > 0].tolist())
-        self.blank += int(np.isnan(values).sum())
-
-    def whole(self) -> Array:
-        """[periods, sellers] of whole periods. A part of one counts only for a seller that has no more."""
-        plan, sums, now = self.plan, self.sums, len(self.sums) - 1
-        at = plan.period_of(np.minimum(self.opened, self.today)) - self.start
-        earliest = int(np.clip(at.min(), 0, now - 1))
-        sellers = np.flatnonzero((at >= 0) & (self.opened <= self.today))
-        at, opened, places = at[sellers], self.opened[sellers], self.places[sellers]
-        daily = places & (places - 1) != 0
-        end = plan.first_day(self.start + at + 1)
-        part = daily & (end - opened < WHOLE * (end - plan.first_day(self.start + at)))
-        only = (at == now) | (part & (at == now - 1))
-        # A few days say little about a period, so they are scaled up fourfold at most.
-        share = np.where(daily, np.maximum((self.today - opened) / plan.grain.days, 0.25), 1)
-        sums[now - 1, sellers[only]] = sums[now - 1 :, sellers[only]].sum(0) / share[only]
-        sums[at[part & ~only], sellers[part & ~only]] = 0
-        return sums[earliest:now]
-
-
-@compiled
-def _add(
-    codes: Array,
-    days: Array,
-    periods: Array,
-    place: Array,
-    values: Array,
-    sums: Array,
-    first: Array,
-    last: Array,
-    opened: Array,
-    places: Array,
-) -> None:
-    for row in range(len(codes)):
-        seller, day = codes[row], days[row]
-        first[seller], last[seller] = min(first[seller], day), max(last[seller], day)
-        if abs(values[row]) > 0:
-            opened[seller] = min(opened[seller], day)
-            places[seller] |= 1 << place[row]
-            if 0 <= periods[row] < len(sums):
-                sums[periods[row], seller] += values[row]

@@ -6,85 +6,99 @@ from dataclasses import dataclass
 import numpy as np
 
 from ledgerformer.data.arrays import Array
-from ledgerformer.forecast.plan import LEVELS, MEDIAN, ROUTES, STANDARD
+from ledgerformer.forecast.plan import DORMANT, LEVELS, MEDIAN, ROUTES, SHORT
 
+# One stretch of time is a noisy judge: following it fully did worse, on later periods, than not at all.
+PRIOR = {"smoothing": 0.4, "naive": 0.2}  # a trained model's weight starts at 1
+HOPELESS = 0.3  # a model whose loss is this much above the best gets no weight
+LEAST_WEIGHT = 0.04
+PERIOD_NOISE = 0.2  # how far one period's best stretch strays from the next one's, as a logarithm
+DOUBT = 30  # with so many independent outcomes, a shift counts half
 BANDS = 3  # of steps that are calibrated together
-NEAR, PICKS = 0.04, 4
-DOUBT = 30  # with so many independent outcomes, a correction counts half
-LEAST_UNIT = 0.02
+STRETCHES = np.linspace(-1.2, 1.2, 49)
+OUTER = [0, 1, -2, -1]
+Bounds = tuple[Array, Array]
 
 
-def pinball(quantiles: Array, outcomes: Array) -> Array:
+def pinball(quantiles: Array, outcomes: Array, levels: Array = LEVELS) -> Array:
     """Twice the loss, averaged over the levels. For a point forecast, that is its absolute error."""
     misses = outcomes[..., None] - quantiles
-    return np.asarray(2 * (misses * LEVELS.astype(np.float32) - np.minimum(misses, 0)).mean(-1))
+    return np.asarray(2 * (misses * levels.astype(np.float32) - np.minimum(misses, 0)).mean(-1))
 
 
 def blended(forecasts: Mapping[str, Array], weights: Mapping[str, float]) -> Array:
     return np.asarray(sum(weight * forecasts[name] for name, weight in weights.items()))
 
 
-def weigh(forecasts: Mapping[str, Array], outcomes: Array) -> dict[str, float]:
-    """One vote for each model near the best, as a backtest is noisy, and a few for those that help most."""
-
-    def shares(votes: list[str]) -> dict[str, float]:
-        return {name: votes.count(name) / len(votes) for name in forecasts if name in votes}
-
-    def loss(votes: list[str]) -> float:
-        return float(np.nansum(pinball(blended(forecasts, shares(votes)), outcomes), dtype=np.float64))
-
-    alone = {name: loss([name]) for name in forecasts}
-    votes = [name for name in forecasts if alone[name] <= min(alone.values()) * (1 + NEAR)]
-    for _ in range(PICKS):
-        votes.append(min(forecasts, key=lambda name: loss([*votes, name])))
-    return shares(votes)
+def weigh(losses: Mapping[str, float]) -> dict[str, float]:
+    best = min(losses.values()) + 1e-30
+    votes = {name: PRIOR.get(name, 1) * (1 - (loss / best - 1) / HOPELESS) for name, loss in losses.items()}
+    votes = {name: own for name, own in votes.items() if own > LEAST_WEIGHT * max(votes.values())}
+    return {name: own / sum(votes.values()) for name, own in votes.items()}
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """Conformal shifts [routes, steps + 1, levels], in units of a row's own band or, off the standard route,
-    of its scale.
-    """
-
-    shifts: Array
+    stretch: Array  # [steps + 1]: of the standard route's quantiles, away from their median
+    shifts: Array  # [routes, steps + 1, levels]: of the other routes', in units of a row's scale
 
     @classmethod
     def none(cls, steps: int) -> "Calibration":
-        return cls(np.zeros((len(ROUTES), steps + 1, len(LEVELS)), np.float32))
+        return cls(
+            np.ones(steps + 1, np.float32), np.zeros((len(ROUTES), steps + 1, len(LEVELS)), np.float32)
+        )
 
-    @classmethod
-    def learn(cls, quantiles: Array, outcomes: Array, routes: Array, worth: float) -> "Calibration":
-        """A row is `worth` this share of an independent one, as a seller's horizons overlap."""
-        steps = outcomes.shape[1] - 1
-        shifts, misses = cls.none(steps).shifts, (outcomes[..., None] - quantiles) / _units(quantiles, routes)
-        for route in range(len(ROUTES)):
-            for band in [*np.array_split(np.arange(steps), min(BANDS, steps)), np.array([steps])]:
-                own = misses[routes == route][:, band].reshape(-1, len(LEVELS))
-                if len(own := own[own[:, 0] == own[:, 0]]):
-                    count = worth * len(own) / len(band) ** 0.5
-                    found = np.quantile(own, LEVELS, axis=0).diagonal() * count / (count + DOUBT)
-                    shifts[route, band] = _held_back(found, route)
-                elif 0 < band[0] < steps:  # the history was too short to reach these steps
-                    shifts[route, band] = shifts[route, band[0] - 1]
-        return cls(shifts)
-
-    def apply(self, quantiles: Array, routes: Array, bounds: tuple[Array, Array]) -> Array:
-        moved = np.sort(quantiles + self.shifts[routes] * _units(quantiles, routes), 2)
-        low, high = bounds
+    def apply(self, quantiles: Array, routes: Array, bounds: Bounds) -> Array:
+        stretch = np.where(np.isin(routes, (SHORT, DORMANT))[:, None], 1, self.stretch)[..., None]
+        moved = _stretched(quantiles + self.shifts[routes], stretch, bounds)
+        moved.sort(2)
         # Sales that cannot be negative add up to no less than any one step's.
-        least = np.clip(moved[:, :-1], low, high).max(1) / (moved.shape[1] - 1)
-        moved[:, -1] = np.where(low[:, 0] == 0, np.maximum(moved[:, -1], least), moved[:, -1])
-        return np.asarray(np.clip(moved, low, high))
+        least = moved[:, :-1].max(1) / (moved.shape[1] - 1)
+        moved[:, -1] = np.where(bounds[0][:, 0] == 0, np.maximum(moved[:, -1], least), moved[:, -1])
+        return moved
 
 
-def _units(quantiles: Array, routes: Array) -> Array:
-    widths = np.maximum(quantiles[..., -1:] - quantiles[..., :1], LEAST_UNIT)
-    return np.where(routes[:, None, None] == STANDARD, widths, 1)
+def stretch_of(quantiles: Array, outcomes: Array, bounds: Bounds, worth: float) -> Array:
+    """The factors that best place the outer quantiles, drawn towards 1 by how much could be chance.
+
+    A row is `worth` this share of an independent one, as the horizons of one seller overlap.
+    """
+    outer = quantiles[..., [*OUTER, MEDIAN]]
+    weights = 1 / np.maximum(quantiles[..., -1] - quantiles[..., 0], 0.02)
+    tried = (_stretched(outer, own, bounds, -1)[..., :-1] for own in np.exp(STRETCHES).tolist())
+    losses = np.array([np.nansum(pinball(own, outcomes, LEVELS[OUTER]) * weights, 0) for own in tried])
+    counts, logs = worth * (outcomes == outcomes).sum(0), np.zeros(outcomes.shape[1], np.float32)
+    for band in _bands(outcomes):
+        if count := counts[band].sum() / len(band) ** 0.5:
+            best = STRETCHES[(losses[:, band].sum(1) + 1e-6 * np.abs(STRETCHES)).argmin()]
+            logs[band] = best**3 / (best**2 + PERIOD_NOISE**2 + 4 / count)
+        else:
+            logs[band] = logs[band[0] - 1]
+    # A history too short to reach the horizon is no evidence for narrower bands.
+    return np.exp(logs if counts[-1] else np.maximum(logs, 0))
 
 
-def _held_back(shifts: Array, route: int) -> Array:
-    if route == STANDARD:
-        # A miss that all sellers shared was that year's economy, and the refit has seen it.
-        return np.asarray(shifts - shifts[MEDIAN])
-    # The lower half sizes loans, so a conservative route's is never raised.
+def shifts_of(quantiles: Array, outcomes: Array, worth: float) -> Array:
+    """Conformal shifts for a conservative route. The lower half sizes loans, so it is never raised."""
+    shifts = np.zeros(quantiles.shape[1:], np.float32)
+    for band in _bands(outcomes):
+        misses = (outcomes[:, band, None] - quantiles[:, band]).reshape(-1, len(LEVELS))
+        if len(misses := misses[misses[:, 0] == misses[:, 0]]):
+            count = worth * len(misses) / len(band) ** 0.5
+            shifts[band] = np.quantile(misses, LEVELS, axis=0).diagonal() * count / (count + DOUBT)
+        else:
+            shifts[band] = shifts[band[0] - 1]
     return np.where(LEVELS <= 0.5, np.minimum(shifts, 0), shifts)
+
+
+def _bands(outcomes: Array) -> list[Array]:
+    """The total is the last. A band that the history does not reach takes after the one before."""
+    steps = outcomes.shape[1] - 1
+    return [*np.array_split(np.arange(steps), min(BANDS, steps)), np.array([steps])]
+
+
+def _stretched(quantiles: Array, stretch: Array | float, bounds: Bounds, median: int = MEDIAN) -> Array:
+    """A quantile that is at zero stays there: no sale at all is then a likely outcome."""
+    middle = quantiles[..., median, None]
+    moved = np.clip(middle + stretch * (quantiles - middle), *bounds)
+    return np.where((quantiles <= bounds[0]) | (quantiles >= bounds[1]), 0, moved)

@@ -1,6 +1,6 @@
 """The models, their weights, the routes and the calibration, as one forecaster."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -13,7 +13,7 @@ from ledgerformer.forecast.book import Book
 from ledgerformer.forecast.calibration import Calibration, blended
 from ledgerformer.forecast.inputs import Inputs
 from ledgerformer.forecast.networks import Fusion, Patch
-from ledgerformer.forecast.plan import LEVELS, SHORT, STANDARD, Plan
+from ledgerformer.forecast.plan import DORMANT, LEVELS, MEDIAN, SHORT, Plan
 from ledgerformer.forecast.smoothing import smoothed
 from ledgerformer.forecast.trees import Trees
 from ledgerformer.forecast.untrained import CHRONOS, Chronos, Naive, Smoothing
@@ -43,12 +43,28 @@ def memory_of(plan: Plan, models: list[str]) -> int:
     return plan.grain.history if "chronos" in models else plan.memory
 
 
-def conservative(windows: Windows) -> Array:
-    """The forecasts off the standard route: cautious smoothing for a short history, and zero if dormant."""
-    quantiles = np.zeros((len(windows), windows.plan.steps + 1, len(LEVELS)), np.float32)
-    short = windows.routes == SHORT
-    quantiles[short] = smoothed(windows.past[short], windows.plan, cautious=True).quantiles
+def on_routes(quantiles: Array, windows: Windows) -> Array:
+    """The models' forecasts as each route takes them. A dormant seller's is zero until it is calibrated.
+
+    With a short history, the lower half is the less of theirs and of cautious smoothing's.
+    """
+    quantiles, short, lower = np.sort(quantiles, 2), windows.routes == SHORT, slice(MEDIAN + 1)
+    cautious = smoothed(windows.past[short], windows.plan, cautious=True).quantiles
+    quantiles[short, :, lower] = np.minimum(quantiles[short, :, lower], cautious[..., lower])
+    quantiles[windows.routes == DORMANT] = 0
     return quantiles
+
+
+def forecasts_of(members: Mapping[str, Member], windows: Windows) -> dict[str, Array]:
+    """No model is asked about a dormant seller."""
+    rows, shape = (
+        np.flatnonzero(windows.routes != DORMANT),
+        (len(windows), windows.plan.steps + 1, len(LEVELS)),
+    )
+    found, awake = {name: np.zeros(shape, np.float32) for name in members}, windows.take(rows)
+    for name, member in members.items() if len(rows) else ():
+        found[name][rows] = member.predict(awake)
+    return found
 
 
 def in_money(quantiles: Array, scale: Array) -> Array:
@@ -74,17 +90,13 @@ class Ensemble:
 
     def predict(self, windows: Windows) -> Array:
         """[rows, steps + 1, levels] in money. The last is the total."""
-        quantiles, rows = conservative(windows), np.flatnonzero(windows.routes == STANDARD)
-        if len(rows):
-            own = windows.take(rows)
-            forecasts = {name: self.members[name].predict(own) for name in self.weights}
-            quantiles[rows] = np.sort(blended(forecasts, self.weights), 2)
+        quantiles = on_routes(blended(forecasts_of(self.members, windows), self.weights), windows)
         return in_money(self.calibration.apply(quantiles, windows.routes, windows.bounds), windows.scale)
 
     def over(self, book: Book) -> Iterator[tuple[Array, Array, Array]]:
         """Sellers, their routes and their forecasts, a bounded number at a time."""
         sellers, size = np.arange(len(book)), max(CHUNK_STEPS // max(self.inputs.plan.steps, 8), 1)
-        static = self.attributes and self.attributes.read(book, sellers, [book.cut_off])
+        static = self.attributes.read(book, sellers, [book.cut_off]) if self.attributes else None
 
         def run(own: Array) -> tuple[Array, Array, Array]:
             panel = book.panel(own).having(None if static is None else static[:, own])

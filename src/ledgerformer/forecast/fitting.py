@@ -30,7 +30,7 @@ SNAPSHOTS = 8  # of a dated profile, beside those at the backtest's origins
 def fitted(book: Book, progress: Progress) -> tuple[Ensemble, dict[str, Any]]:
     """The forecaster, and the figures of its report."""
     spec, plan, options = book.spec, book.plan, book.task.train
-    names = CANDIDATES if spec.model == "auto" else [spec.model]
+    names: list[str] = CANDIDATES if spec.model == "auto" else [spec.model]
     order = np.random.default_rng(options.seed).permutation(len(book))
     sellers = np.sort(order[: MOST_VALUES // book.width])
     panel = book.panel(sellers)
@@ -44,7 +44,7 @@ def fitted(book: Book, progress: Progress) -> tuple[Ensemble, dict[str, Any]]:
     fields = attributes.fields if attributes else []
     inputs = Inputs(
         plan,
-        yearly=span >= 2 * plan.grain.year,
+        yearly=span >= 1.4 * plan.grain.year,
         known=spec.known.columns if spec.known else [],
         numbers=[field.name for field in fields if isinstance(field, Number)],
         categories={field.name: field.size for field in fields if isinstance(field, Category)},

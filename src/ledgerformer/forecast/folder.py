@@ -18,7 +18,7 @@ from ledgerformer.model.manifest import Format
 from ledgerformer.spec import TrainOptions
 
 FOLDER = Format("forecaster", 1, "forecast")
-SHIFTS = "calibration.safetensors"
+CALIBRATION = "calibration.safetensors"
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ def save(folder: Path, ensemble: Ensemble, record: dict[str, Any], pages: Mappin
         for name, own in ensemble.members.items()
         if isinstance(own, Network | Trees)
     }
-    files[SHIFTS] = safetensors.numpy.save({"shifts": ensemble.calibration.shifts})
+    files[CALIBRATION] = safetensors.numpy.save(vars(ensemble.calibration))
     FOLDER.write(folder, {"record": record, "ensemble": TypeAdapter(_Saved).dump_python(saved)}, files, pages)
 
 
@@ -52,6 +52,6 @@ def load(folder: Path, options: TrainOptions, pretrained: str | None) -> tuple[E
     for name, own in members.items():
         if isinstance(own, Network | Trees):
             own.restore(files[f"{name}.{own.suffix}"])
-    calibration = Calibration(safetensors.numpy.load(files[SHIFTS])["shifts"])
+    calibration = Calibration(**safetensors.numpy.load(files[CALIBRATION]))
     parts = saved.inputs, saved.attributes, members, saved.weights, calibration, pretrained, saved.origin
     return Ensemble(*parts), content["record"]

@@ -33,12 +33,12 @@ class Inputs:
         """The parts of the TFT's `Series`."""
         context, steps = self.plan.grain.context, np.arange(-self.plan.grain.context, self.plan.steps)
         past, shape = windows.standard(windows.past[:, -context:]), (len(windows), len(steps))
-        own = [
+        own: list[Array] = [
             np.broadcast_to((steps / max(context, self.plan.steps) * 2).astype(np.float32), shape),
             windows.smoothed.season[:, -len(steps) :] / windows.spread[:, None],
             np.nan_to_num(windows.standard(windows.seasons_ago(1, context))),
         ]
-        calendar = self.plan.calendar(windows.origins[:, None] + steps, self.yearly)
+        calendar = self._calendar(windows, steps)
         shared, count = np.dstack([*own, calendar, windows.plans]), len(self.numbers)
         return (
             np.dstack([np.nan_to_num(past), past == past, shared[:, :context]]),
@@ -72,10 +72,19 @@ class Inputs:
             smoothed.season[:, grain.memory :] / spread,
             *((windows.seasons_ago(seasons) - centre) / spread for seasons in (1, 2)),
         ]
-        calendar = self.plan.calendar(windows.origins[:, None] + steps, self.yearly)
+        calendar = self._calendar(windows, steps)
         each = with_mean(np.dstack([*ahead, calendar, windows.plans[:, grain.context :]]))
         each[:, -1, 0] = -1  # marks the total
         return np.hstack(whole), each
+
+    def _calendar(self, windows: Windows, steps: Array) -> Array:
+        calendar = self.plan.calendar(windows.origins[:, None] + steps, self.yearly)
+        if self.yearly:
+            # With two years of its own, a seller's season is plain, and the date only invites a model
+            # to take one year's shocks for seasons.
+            grain = self.plan.grain
+            calendar[np.minimum(windows.length, grain.memory) >= 2 * grain.year, :, :2] = 0
+        return calendar
 
 
 def facts(windows: Windows) -> Array:

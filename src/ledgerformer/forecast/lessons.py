@@ -7,7 +7,6 @@ import numpy as np
 from ledgerformer.data.arrays import Array
 from ledgerformer.forecast.windows import Panel, Windows
 
-LEAST_HISTORY = 3
 CUT_SHARE = 0.25  # of windows whose history is cut to a random length
 TOTAL_WEIGHT = 0.2  # of the loss
 HALF_LIFE = 3  # years
@@ -16,7 +15,7 @@ HALF_LIFE = 3  # years
 class Lessons:
     def __init__(self, panel: Panel) -> None:
         self.panel = panel
-        self.sellers, self.origins = panel.origins(LEAST_HISTORY)
+        self.sellers, self.origins = panel.origins()
         plan = panel.plan
         # Recent windows are more like the coming one, and so are those with a history to read.
         history = self.origins - panel.start - np.isnan(panel.sales).sum(1)[self.sellers]

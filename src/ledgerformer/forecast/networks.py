@@ -54,7 +54,7 @@ class Network:
         recipe = Recipe(
             steps=steps, check_every=20, rate=rate, decay=0.1, averaging=steps // 4 + 1, seed=seed
         )
-        objective = Pinball(self.module, LEVELS.tolist())
+        objective = Pinball(self.module, LEVELS.tolist()).to(pick_device(options.device))
 
         def batches(_: int) -> Iterator[Any]:
             while True:
@@ -97,7 +97,7 @@ def _chunks(count: int, size: int) -> list[slice]:
 
 
 class Fusion(Network):
-    epochs, most_steps, rate = 2.0, 600, 5e-3
+    epochs, most_steps, rate = 2.0, 300, 5e-3
 
     def build(self) -> nn.Module:
         names, sizes = self.inputs.variables, list(self.inputs.categories.values())
@@ -124,7 +124,7 @@ class Fusion(Network):
 
 
 class Patch(Network):
-    epochs, most_steps, rate = 3.0, 1_000, 3e-3
+    epochs, most_steps, rate = 3.0, 500, 3e-3
 
     def build(self) -> nn.Module:
         plan = self.inputs.plan

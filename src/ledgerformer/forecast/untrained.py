@@ -2,6 +2,7 @@
 
 import re
 import threading
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -46,7 +47,7 @@ class Smoothing:
 class Chronos:
     def __init__(self, name: str, device: str) -> None:
         try:
-            from chronos import BaseChronosPipeline
+            pipelines = import_module("chronos").BaseChronosPipeline
         except ImportError:
             raise InputError(
                 "forecast.model: chronos needs an extra. Run: pip install 'ledgerformer[chronos]'"
@@ -55,7 +56,7 @@ class Chronos:
         if not (folder.is_dir() or re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)):
             raise InputError(f"forecast.pretrained: '{name}' is no folder, nor a name such as {CHRONOS}.")
         try:
-            self.pipeline = BaseChronosPipeline.from_pretrained(
+            self.pipeline = pipelines.from_pretrained(
                 str(folder) if folder.is_dir() else name, use_safetensors=True
             )
         except (OSError, ValueError) as error:

@@ -31,12 +31,12 @@ class Panel:
     def before(self, origin: int) -> "Panel":
         return replace(self, origin=origin, sales=self.sales[:, : max(origin - self.start, 1)])
 
-    def origins(self, least: int) -> tuple[Array, Array]:
-        """The sellers and periods to learn from: after `least` periods of history, and not dormant."""
+    def origins(self) -> tuple[Array, Array]:
+        """The sellers and periods to learn from: those that were not dormant."""
         sold = np.cumsum(np.abs(self.sales) > 0, 1, dtype=np.int16)
         quiet = self.plan.dormant_after
         awake = sold > np.pad(sold, ((0, 0), (quiet, 0)))[:, :-quiet]
-        sellers, last = np.nonzero((awake & (np.cumsum(sold > 0, 1, dtype=np.int16) >= least))[:, :-1])
+        sellers, last = np.nonzero(awake[:, :-1])
         return sellers, self.start + last + 1
 
     def windows(self, sellers: Array, origins: Array, memory: int | None = None) -> "Windows":
@@ -51,7 +51,8 @@ class Panel:
     def outcomes(self, sellers: Array, origins: Array) -> Array:
         """[rows, steps + 1]: each step's sales, and their mean. What has not happened yet is NaN."""
         at = (origins - self.start)[:, None] + np.arange(self.plan.steps)
-        return with_mean(_taken(self.sales, sellers, at))
+        sales = np.nan_to_num(_taken(self.sales, sellers, at))
+        return with_mean(np.where(at < self.sales.shape[1], sales, np.nan))
 
 
 def with_mean(values: Array) -> Array:
@@ -133,7 +134,7 @@ class Windows:
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
         """[rows, 1, 1]. Only a series that has been negative is forecast to be, and likewise positive."""
-        below, above = ((sign * self.past > 0).any(1)[:, None, None] for sign in (-1, 1))
+        below, above = (np.any(sign * self.past[..., None] > 0, 1, keepdims=True) for sign in (-1, 1))
         limit = np.float32(np.inf)
         return np.where(below, -limit, 0), np.where(below & ~above, 0, limit)
 

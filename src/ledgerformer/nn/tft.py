@@ -99,7 +99,7 @@ class Tft(nn.Module):
         return torch.cat([self.steps(x), self.total(x.mean(1, keepdim=True))], 1)
 
     def select(self, series: Series, noise: Noise) -> tuple[Tensor, list[Tensor], list[Tensor]]:
-        """Each step's input, the static contexts, and the mean weights of static, past and future variables."""
+        """Each step's input, the static contexts, and the mean static, past and future weights."""
         numbers = torch.addcmul(self.numbers[1], series.numbers[..., None], self.numbers[0])
         rows = [F.embedding(series.categories[:, at, None], own) for at, own in enumerate(self.categories)]
         static = torch.cat([numbers, *rows], 1)

@@ -20,7 +20,7 @@ class Sellers(NamedTuple):
 def sellers(
     count: int = 200, periods: int = 60, every: str = "1mo", *, idle: float = 0.0, seed: int = 0
 ) -> Sellers:
-    """The periods start on Monday 1 January 2018. A seller sells nothing in about the share `idle` of them."""
+    """The periods start on Monday 1 January 2018. About the share `idle` of them have no sale."""
     rng, year, shape = np.random.default_rng(seed), PER_YEAR[every], (count, periods)
     start, steps = pl.Series([date(2018, 1, 1)] * periods), np.arange(periods)
     times = start.dt.offset_by(pl.Series([f"{step}{every[1:]}" for step in steps]))
