@@ -153,6 +153,14 @@ def test_odd_and_unseen_sellers_each_get_a_finite_forecast_and_their_route(forec
     assert [totals[name]["offer"] for name in ("zero", "asleep", "negative")] == [0, 0, 0]
 
 
+@pytest.mark.parametrize("months_ago", [2, 12, 30])
+def test_a_one_off_sale_does_not_inflate_the_offer(forecaster, months_ago):
+    usual = np.random.default_rng(0).normal(1_000, 100, 40)
+    once = np.where(np.arange(40, 0, -1) == months_ago, 100_000, usual)
+    offers = forecaster.forecast(full(pl.concat([monthly(a=usual, b=once), SALES]))).totals["offer"]
+    assert offers[1] < 1.25 * offers[0]
+
+
 @pytest.mark.parametrize(
     "sales", [ODD.filter(seller="zero"), ODD.filter(seller="point"), ODD.filter(seller="negative")]
 )

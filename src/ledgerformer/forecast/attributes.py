@@ -68,4 +68,6 @@ def _tables(book: Book, sellers: Array, moments: list[int], trained: Schema | No
     times = pl.Series(f"{keys.name} as of", np.repeat(moments, len(sellers))).cast(pl.Datetime("us", "UTC"))
     examples = Examples(pl.DataFrame([keys, times]), key=keys.name, time=times.name, zone=book.zone)
     protected = [name for name in task.protected if fold(name) in Source(task.profile, "profile").names]
-    return Tables(Task(profile=task.profile, examples=examples, protected=protected), trained)
+    tables = Tables(Task(profile=task.profile, examples=examples, protected=protected), trained)
+    tables.source.title = book.source.title  # the user knows the keys as the stream's
+    return tables

@@ -101,7 +101,7 @@ def examples_of(routes: Array, sizes: Array) -> list[tuple[str, int]]:
 def fan_of(title: str, windows: Windows, quantiles: Array) -> dict[str, Any]:
     """One seller's chart, as an index of its usual sales, so that it shows no amount."""
     plan, origin = windows.plan, int(windows.origins[0])
-    past = windows.past[0, -max(3 * plan.grain.recent, plan.steps) :]
+    past = windows.scaled(windows.sales)[0, -max(3 * plan.grain.recent, plan.steps) :]
     past = past[past == past]
     return {
         "title": title,

@@ -22,7 +22,7 @@ from ledgerformer.training.loop import Diverged, Recipe, fit, pick_device, to_de
 from ledgerformer.training.quantiles import Pinball
 
 BATCH, DRAWN = 128, 16  # windows in a batch, and batches that are prepared together
-CHUNK = 512  # windows in one forward pass, which stay in the cache
+LONG = 32  # steps. Past this, batches shrink to keep their cost
 
 
 class Network:
@@ -35,6 +35,7 @@ class Network:
 
     def __init__(self, inputs: Inputs, options: TrainOptions) -> None:
         self.inputs, self.options, self.fits = inputs, options, 0
+        self.size = max(BATCH * LONG // max(inputs.plan.steps, LONG) // 16, 2) * 16
         self.module = seeded(self.build, options.seed).to(pick_device(options.device))
 
     def build(self) -> nn.Module:
@@ -48,7 +49,7 @@ class Network:
         if not len(lessons):
             return
         options, seed = self.options, self.options.seed + self.fits
-        steps = int((options.epochs or self.epochs) * len(lessons) / BATCH)
+        steps = int((options.epochs or self.epochs) * len(lessons) / self.size)
         steps = max(steps if options.epochs else min(max(steps, 30), self.most_steps), 2) // (1 + self.fits)
         rng, rate = np.random.default_rng(seed), options.rate or self.rate
         recipe = Recipe(
@@ -58,11 +59,11 @@ class Network:
 
         def batches(_: int) -> Iterator[Any]:
             while True:
-                windows, outcomes, weights = lessons.draw(BATCH * DRAWN, rng)
+                windows, outcomes, weights = lessons.draw(self.size * DRAWN, rng)
                 parts, guess = self.read(windows)
                 misses = (outcomes[..., None] - guess) / windows.spread[:, None, None]
                 weights /= weights.sum() / DRAWN
-                for rows in _chunks(len(windows), BATCH):
+                for rows in _chunks(len(windows), self.size):
                     yield self._batch(parts, rows), misses[rows], weights[rows]
 
         def check(average: Pinball, step: int, *_: Any) -> bool:
@@ -79,7 +80,8 @@ class Network:
 
     def predict(self, windows: Windows) -> Array:
         parts, guess = self.read(windows)
-        out = [predict([self.module], self._batch(parts, rows))[0] for rows in _chunks(len(windows), CHUNK)]
+        chunks = _chunks(len(windows), 4 * self.size)  # which stay in the cache
+        out = [predict([self.module], self._batch(parts, rows))[0] for rows in chunks]
         return np.asarray(guess + np.concatenate(out) * windows.spread[:, None, None])
 
     def dump(self) -> bytes:

@@ -30,8 +30,8 @@ class Naive:
     """The value of a season ago or, without one, the last."""
 
     def predict(self, windows: Windows) -> Array:
-        season, past = windows.plan.grain.season, windows.past
-        centre = windows.seasons_ago(1)
+        season, past = windows.plan.grain.season, windows.scaled(windows.sales)
+        centre = windows.seasons_ago(1, past=past)
         centre = np.where(centre == centre, centre, np.nan_to_num(past[:, -1:]))
         sigma = np.sqrt(mean_of((past[:, season:] - past[:, :-season]) ** 2))
         sigma = np.where(windows.length > season + 2, sigma, windows.spread)

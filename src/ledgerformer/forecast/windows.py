@@ -9,6 +9,7 @@ from ledgerformer.data.arrays import Array
 from ledgerformer.forecast.plan import DORMANT, SHORT, STANDARD, Plan
 from ledgerformer.forecast.smoothing import Smoothed, smoothed
 
+ONE_OFF_AMONG = 4  # it takes so many periods with sales to call one of them a one-off
 STEADIEST = 0.02  # no seller's spread is taken to be less than this share of its sales
 
 
@@ -90,9 +91,17 @@ class Windows:
         return Windows(self.plan, self.origins[rows], self.sales[rows], self.known[rows], self.static[rows])
 
     @cached_property
+    def _usual(self) -> Array:
+        """A one-off, such as the sale of a van, counts for no more than twice the next largest period."""
+        sales = self.sales[:, -self.plan.memory :]
+        sizes = np.sort(np.abs(np.nan_to_num(sales)), 1)
+        limit = np.where(sizes[:, -ONE_OFF_AMONG] > 0, 2 * sizes[:, -2], sizes[:, -1])[:, None]
+        return np.asarray(np.clip(sales, -limit, limit))
+
+    @cached_property
     def scale(self) -> Array:
         """Zero only if there was no sale at all."""
-        sizes = np.abs(self.sales[:, -self.plan.memory :])
+        sizes = np.abs(self._usual)
         return np.asarray(0.75 * mean_of(sizes[:, -self.plan.grain.recent :]) + 0.25 * mean_of(sizes))
 
     def scaled(self, values: Array) -> Array:
@@ -100,7 +109,7 @@ class Windows:
 
     @cached_property
     def past(self) -> Array:
-        return self.scaled(self.sales[:, -self.plan.grain.memory :])
+        return self.scaled(self._usual[:, -self.plan.grain.memory :])
 
     @cached_property
     def length(self) -> Array:
@@ -138,12 +147,13 @@ class Windows:
         limit = np.float32(np.inf)
         return np.where(below, -limit, 0), np.where(below & ~above, 0, limit)
 
-    def seasons_ago(self, seasons: int, back: int = 0) -> Array:
+    def seasons_ago(self, seasons: int, back: int = 0, past: Array | None = None) -> Array:
         """[rows, back + steps]: the latest value at each period's place in the season, or the one before."""
-        season, memory = self.plan.grain.season, self.past.shape[1]
+        past = self.past if past is None else past
+        season, memory = self.plan.grain.season, past.shape[1]
         steps = np.arange(-back, self.plan.steps)
         at = memory + np.where(steps < 0, steps, steps % season) - seasons * season
-        return _taken(self.past, np.arange(len(self)), np.broadcast_to(at, (len(self), len(at))))
+        return _taken(past, np.arange(len(self)), np.broadcast_to(at, (len(self), len(at))))
 
     @cached_property
     def plans(self) -> Array:

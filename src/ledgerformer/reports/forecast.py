@@ -27,7 +27,7 @@ def _fan(chart: Mapping[str, Any]) -> str:
     ahead, (low, lower, median, upper, high) = periods[len(past) :], chart["bands"]
 
     def draw(figure: "Figure") -> None:
-        axes = figure.add_axes((0.15, 0.16, 0.82, 0.74), title=chart["title"], ylabel="Usual sales = 100")
+        axes = figure.add_axes((0.15, 0.16, 0.82, 0.74), title=chart["title"], ylabel="Sales, as an index")
         axes.plot(periods[: len(past)], past, ".-", color=COLOURS["observed"], linewidth=1, markersize=2)
         for band in ((low, high), (lower, upper)):
             if len(ahead) > 1:
