@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 import polars as pl
@@ -29,11 +30,15 @@ class Sellers(Join):
                 parts = [pl.concat(parts).unique()]
         self.values = pl.concat(parts).unique().sort()
         super().__init__(Keys(source, self.values), source, column)
+        # Every key that is looked up is among these, so hashes that are all distinct make no mistake.
+        self._seed = next(seed for seed in count() if self.values.hash(seed).is_unique().all())
+        hashes = self.values.hash(self._seed).to_numpy()
+        order = np.argsort(hashes)
+        self._hashes, self._codes = hashes[order], np.append(self.keys.codes[order], np.int32(-1))
 
     def codes(self, values: pl.Series) -> Array:
-        distinct = values.rle()  # exports are often sorted by seller
-        found = Keys._look_up(distinct.struct["value"], self.values, pl.Series(self.keys.codes))
-        return np.repeat(found, distinct.struct["len"].to_numpy())
+        at = np.searchsorted(self._hashes, values.hash(self._seed).to_numpy())
+        return np.asarray(self._codes[np.where(values.is_null().to_numpy(), -1, at)])
 
     def finish(self) -> None:
         pass
