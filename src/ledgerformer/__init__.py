@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from ledgerformer.api.base import Base
     from ledgerformer.api.demonstration import demo
+    from ledgerformer.api.forecasting import Forecaster
     from ledgerformer.api.model import Model
     from ledgerformer.api.preparation import check, init
     from ledgerformer.api.pretraining import pretrain
@@ -17,6 +18,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Base",
     "Examples",
+    "Forecaster",
     "InputError",
     "Model",
     "Profile",
@@ -41,6 +43,7 @@ _HOMES = {
     "Base": "api.base",
     **dict.fromkeys(("Scorer", "refresh", "serve"), "api.serving"),
     "train": "api.training",
+    "Forecaster": "api.forecasting",
     "InputError": "errors",
     "Model": "api.model",
 }

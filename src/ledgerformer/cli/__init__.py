@@ -1,6 +1,6 @@
 """The command line."""
 
-from ledgerformer.cli import serving
+from ledgerformer.cli import forecast, serving
 from ledgerformer.cli.commands import main
 
-__all__ = ["main", "serving"]
+__all__ = ["forecast", "main", "serving"]
