@@ -2,7 +2,7 @@
 
 import os
 from dataclasses import dataclass, field
-from pathlib import Path
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -13,9 +13,11 @@ from ledgerformer.api.tasks import Frame, TaskLike, as_task
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.customers import every_customer
 from ledgerformer.data.dataset import Tables
+from ledgerformer.data.shards import gathered
 from ledgerformer.errors import InputError
 from ledgerformer.model import base, folder
 from ledgerformer.model.journal import EVENTS, events
+from ledgerformer.remote import PathLike, Remote, located
 
 
 @dataclass(frozen=True, repr=False)
@@ -33,7 +35,7 @@ class Base:
             f"spread {last['spread']:.3f}, effective rank {last['effective_rank']:.1f}."
         )
 
-    def embed(self, task: TaskLike, *, out: str | os.PathLike[str] | None = None) -> Frame | None:
+    def embed(self, task: TaskLike, *, out: PathLike | None = None) -> Frame | None:
         """One vector for each example or, without examples, for each customer at the end of the data.
 
         With `out`, they are streamed to that Parquet file instead.
@@ -47,24 +49,24 @@ class Base:
             backbone.require_fit(tables)
             schema = backbone.reading(tables)
             data = Tables(tables.task, schema).encode(schema)
-            vectors = base_vectors(backbone.shape, backbone.weights, data, given.train.device)
-            return data.index, vectors, np.zeros(len(data), bool)
+            job = partial(base_vectors, backbone.shape, backbone.weights, device=given.train.device)
+            return data.index, gathered(given.train, data, job), np.zeros(len(data), bool)
 
         return deliver(given, compute, out)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: PathLike) -> None:
         """Write a base folder, whole or not at all. It replaces nothing but an earlier base."""
-        folder.save_base(Path(path), self.backbone, self.record, {EVENTS: events(self.record["logs"])})
+        folder.save_base(located(path), self.backbone, self.record, {EVENTS: events(self.record["logs"])})
 
     @classmethod
-    def load(cls, path: str | os.PathLike[str]) -> Self:
-        return cls(*folder.load_base(Path(path)))
+    def load(cls, path: PathLike) -> Self:
+        return cls(*folder.load_base(located(path)))
 
 
-BaseLike = Base | str | os.PathLike[str]
+BaseLike = Base | PathLike
 
 
 def as_base(given: BaseLike) -> Base:
-    if not isinstance(given, Base | str | os.PathLike):
+    if not isinstance(given, Base | str | os.PathLike | Remote):
         raise InputError(f"Expected a base from `pretrain` or its folder, not {type(given).__name__}.")
     return given if isinstance(given, Base) else Base.load(given)

@@ -9,9 +9,11 @@ import yaml
 
 from ledgerformer.api.model import Model
 from ledgerformer.api.training import out_of_fold_path, train_against
+from ledgerformer.errors import InputError
 from ledgerformer.files import require_free, staged
 from ledgerformer.model.folder import MODEL
 from ledgerformer.progress import Progress, silent
+from ledgerformer.remote import Remote, located
 from ledgerformer.simulate import simulate
 from ledgerformer.spec import Task
 from ledgerformer.spec.file import override
@@ -21,6 +23,8 @@ HEADER = "# Simulated tables, written by `ledgerformer demo`. The next demo in t
 
 def demo(out: str | os.PathLike[str], settings: Iterable[str] = (), *, progress: Progress = silent) -> Model:
     """Write a simulated bank's tables, their task file and a trained model to the folder `out`."""
+    if isinstance(located(out), Remote):
+        raise InputError(f"{located(out)}: the demo writes to this machine. Name a local folder.")
     out, bank = Path(out), simulate()
     keys = bank.task_keys()
     sections = keys["streams"] | {"customers": keys["profile"], "examples": keys["examples"]}

@@ -1,33 +1,34 @@
 """Embeddings as a frame, or streamed to a Parquet file."""
 
-import os
 from collections.abc import Callable
-from pathlib import Path
 
 import polars as pl
 import pyarrow.parquet as pq
 
 from ledgerformer.api.tasks import Frame, per_example, require_table_path
+from ledgerformer.cluster import joined
 from ledgerformer.data.arrays import Array
 from ledgerformer.errors import InputError
 from ledgerformer.files import staged
+from ledgerformer.remote import PathLike, located
 from ledgerformer.spec import Task
 
 GROUP_ROWS = 20_000
 
 
 def deliver(
-    task: Task, compute: Callable[[], tuple[pl.DataFrame, Array, Array]], out: str | os.PathLike[str] | None
+    task: Task, compute: Callable[[], tuple[pl.DataFrame, Array, Array]], out: PathLike | None
 ) -> Frame | None:
     """`compute` gives the examples' index, their vectors, and whether the network saw each label."""
     if out is not None:
-        if Path(out).suffix.lower() != ".parquet":
+        if located(out).suffix.lower() != ".parquet":
             raise InputError(f"{out}: embeddings need a file whose name ends in .parquet.")
-        require_table_path(Path(out), task)
-    index, vectors, seen = compute()
+        require_table_path(located(out), task)
+    with joined(task.train):
+        index, vectors, seen = compute()
     if out is None:
         return per_example(task, index, embedding=vectors, label_seen=seen)
-    with staged(Path(out)) as draft:
+    with staged(located(out)) as draft:
         parts = (slice(start, start + GROUP_ROWS) for start in range(0, len(index), GROUP_ROWS))
 
         def table(part: slice) -> Frame:

@@ -1,6 +1,5 @@
 """Reasons for many examples, and the events of one."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from ledgerformer.explain.reference import Reference
 from ledgerformer.explain.shares import shares_of
 from ledgerformer.model.predictor import Predictor
 from ledgerformer.progress import Progress
+from ledgerformer.remote import Location
 
 _EVENTS: Any = {"stream": pl.String, "time": pl.Datetime("us"), "event": pl.String, "attribution": pl.Float64}
 
@@ -47,7 +47,7 @@ def explained(
     return pl.concat([empty, *parts])
 
 
-def flattened(frame: pl.DataFrame, path: Path) -> pl.DataFrame:
+def flattened(frame: pl.DataFrame, path: Location) -> pl.DataFrame:
     """For a CSV, which holds no lists: each reason's code, text and contribution."""
     if path.suffix.lower() != ".csv":
         return frame

@@ -2,11 +2,9 @@
 
 import os
 from dataclasses import dataclass, field
-from functools import cached_property
-from pathlib import Path
+from functools import cached_property, partial
 from typing import Any, Self, TypeVar
 
-import numpy as np
 import polars as pl
 from pydantic import TypeAdapter
 
@@ -22,9 +20,11 @@ from ledgerformer.api.tasks import (
     require_table_path,
     write_table,
 )
+from ledgerformer.cluster import joined
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.dataset import Dataset, Tables
 from ledgerformer.data.decisions import TEST
+from ledgerformer.data.shards import gathered
 from ledgerformer.errors import InputError, suggest
 from ledgerformer.explain.catalogue import Catalogue
 from ledgerformer.explain.reference import Reference
@@ -34,11 +34,11 @@ from ledgerformer.model.journal import EVENTS, events
 from ledgerformer.model.predictor import Predictor
 from ledgerformer.model.stack import ARMS, Arm
 from ledgerformer.progress import Progress, silent
+from ledgerformer.remote import PathLike, located
 from ledgerformer.reports.report import Monitor, Page, Report
 from ledgerformer.spec import Task
 
 T = TypeVar("T")
-PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -69,20 +69,24 @@ class Model:
         if arm is not None and arm not in ARMS:
             raise InputError(f"There is no arm '{arm}'. {suggest(arm, ARMS)}")
         if out is not None:
-            require_table_path(Path(out), task)
-        data = self._encoded(task)
+            require_table_path(located(out), task)
         arm = arm or self.shipped
-        columns = self.predictor.columns(self.predictor.blended(data, arm, task.train.device), arm)
+        with joined(task.train):
+            data = self._encoded(task)
+            margins = gathered(
+                task.train, data, partial(self.predictor.blended, arm=arm, device=task.train.device)
+            )
+        columns = self.predictor.columns(margins, arm)
         frame = per_example(task, data.index, **columns)
         if out is not None:
-            write_table(per_example(None, data.index, **columns), Path(out))
+            write_table(per_example(None, data.index, **columns), located(out))
         return frame
 
     def explain(
         self,
         task: TaskLike,
         *,
-        catalogue: PathLike = "en",
+        catalogue: str | os.PathLike[str] = "en",
         out: PathLike | None = None,
         progress: Progress = silent,
     ) -> Frame:
@@ -92,24 +96,29 @@ class Model:
         """
         task, wording = as_task(task), Catalogue(catalogue, self.predictor.schema)
         if out is not None:
-            require_table_path(Path(out), task)
+            require_table_path(located(out), task)
         data = self._encoded(task)
         columns = explained(
             self.predictor, self._reference, data, wording, task.train.device, progress
         ).to_dict()
         frame = per_example(task, data.index, **columns)
         if out is not None:
-            write_table(flattened(per_example(None, data.index, **columns), Path(out)), Path(out))
+            write_table(flattened(per_example(None, data.index, **columns), located(out)), located(out))
         return frame
 
     def page(
-        self, task: TaskLike, row: int, *, catalogue: PathLike = "en", out: PathLike | None = None
+        self,
+        task: TaskLike,
+        row: int,
+        *,
+        catalogue: str | os.PathLike[str] = "en",
+        out: PathLike | None = None,
     ) -> Page:
         """The example at this position: its reasons, and its `events` with their Integrated Gradients."""
         task, predictor = as_task(task), self.predictor
         wording, data = Catalogue(catalogue, predictor.schema), self._encoded(task)
         if out is not None:
-            require_page_path(Path(out))
+            require_page_path(located(out))
         one, blend = one_of(data, row), predictor.blends[self.shipped]
         figures = explained(predictor, self._reference, one, wording, "cpu", silent).row(0, named=True)
         events = (
@@ -124,7 +133,7 @@ class Model:
         }
         page = Page(about | figures | {"events": events, "simulated": task.simulated})
         if out is not None:
-            with staged(Path(out)) as draft:
+            with staged(located(out)) as draft:
                 draft.write_text(page.html, encoding="utf-8")
         return page
 
@@ -136,7 +145,7 @@ class Model:
 
         task, predictor = as_task(task), self.predictor
         if out is not None:
-            require_table_path(Path(out), task)
+            require_table_path(located(out), task)
         tables, seed = Tables(task, predictor.schema), task.train.seed
         if not len(rows := tables.matured(predictor.target.task, predictor.target.names)):
             raise InputError("Permutation importance needs labelled examples. Add their labels.")
@@ -154,7 +163,7 @@ class Model:
         )
         frame = frame.sort("importance", descending=True, maintain_order=True)
         if out is not None:
-            write_table(frame, Path(out))
+            write_table(frame, located(out))
         return frame
 
     def monitor(self, task: TaskLike, *, every: str = "month", out: PathLike | None = None) -> Monitor:
@@ -162,7 +171,7 @@ class Model:
         from ledgerformer.api.monitoring import monitored
         from ledgerformer.evaluate.drift import Baseline
 
-        baseline, folder = self._learnt(Baseline, "baseline"), None if out is None else Path(out)
+        baseline, folder = self._learnt(Baseline, "baseline"), None if out is None else located(out)
         return monitored(self.predictor, baseline, self.record["report"], as_task(task), every, folder)
 
     def _encoded(self, task: Task) -> Dataset:
@@ -182,14 +191,14 @@ class Model:
 
         With `out`, they are streamed to that Parquet file instead.
         """
-        from ledgerformer.model.inference import vectors
+        from ledgerformer.model.inference import every_vector
 
         given, predictor = as_task(task), self.predictor
 
         def compute() -> tuple[pl.DataFrame, Array, Array]:
             tables = Tables(given, predictor.schema)
             data = tables.encode(predictor.schema)
-            found = vectors(predictor.networks, data, np.arange(len(data)), given.train.device)
+            found = gathered(given.train, data, partial(every_vector, predictor.networks, given.train.device))
             return data.index, found, predictor.taught.among(tables)
 
         return deliver(given, compute, out)
@@ -198,14 +207,14 @@ class Model:
         """Write a model folder, whole or not at all. It replaces nothing but an earlier model."""
         pages = {"report.html": self.report.html.encode(), "report.json": self.report.json.encode()}
         folder.save_model(
-            Path(path), self.predictor, self.record, pages | {EVENTS: events(self.record["logs"])}
+            located(path), self.predictor, self.record, pages | {EVENTS: events(self.record["logs"])}
         )
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        return cls(*folder.load_model(Path(path)))
+        return cls(*folder.load_model(located(path)))
 
 
 def load(path: PathLike) -> Model | Base:
     """A model folder or a base folder."""
-    return Base.load(path) if folder.BASE.holds(Path(path)) else Model.load(path)
+    return Base.load(path) if folder.BASE.holds(located(path)) else Model.load(path)

@@ -1,6 +1,5 @@
 """A model's scores and inputs by period, against training."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from ledgerformer.evaluate.drift import Baseline, performance
 from ledgerformer.evaluate.stability import PERIODS, periods_of
 from ledgerformer.model.manifest import Format
 from ledgerformer.model.predictor import Predictor
+from ledgerformer.remote import Location
 from ledgerformer.reports.report import Monitor
 from ledgerformer.spec import Task
 
@@ -20,7 +20,12 @@ MOST_PERIODS = 400
 
 
 def monitored(
-    predictor: Predictor, baseline: Baseline, report: dict[str, Any], task: Task, every: str, out: Path | None
+    predictor: Predictor,
+    baseline: Baseline,
+    report: dict[str, Any],
+    task: Task,
+    every: str,
+    out: Location | None,
 ) -> Monitor:
     if every not in PERIODS:
         raise InputError(f"There is no period '{every}'. {suggest(every, PERIODS)}")

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ledgerformer.api.tasks import TaskLike, as_task
+from ledgerformer.cluster import joined
 from ledgerformer.data.dataset import Tables
 from ledgerformer.data.decisions import TRAIN
 from ledgerformer.data.draft import draft
@@ -14,6 +15,7 @@ from ledgerformer.evaluate.book import Book
 from ledgerformer.files import staged
 from ledgerformer.model.inputs import Inputs
 from ledgerformer.progress import Progress, silent
+from ledgerformer.remote import Remote, located
 from ledgerformer.reports.report import Findings
 
 
@@ -21,7 +23,11 @@ def init(
     files: Iterable[str | os.PathLike[str]], out: str | os.PathLike[str], settings: Iterable[str] = ()
 ) -> str:
     """Write a task file that is guessed from these tables, and return its text."""
-    out = Path(out)
+    out, files = Path(out), list(files)
+    if remote := [own for own in map(located, [*files, out]) if isinstance(own, Remote)]:
+        raise InputError(
+            f"{remote[0]}: `init` works on this machine. Draft from a local sample, and edit the paths."
+        )
     if out.exists():
         raise InputError(f"{out} exists, and would be lost. Name a new file.")
     text = draft([Path(file) for file in files], out.parent, settings)
@@ -33,5 +39,6 @@ def init(
 def check(task: TaskLike, *, progress: Progress = silent) -> Findings:
     """Read the tables as `train` would, and say what was inferred and what looks wrong."""
     tables = Tables(as_task(task))
-    inputs = Inputs.learn(tables, tables.outcomes.rows(TRAIN), progress)
+    with joined(tables.task.train):
+        inputs = Inputs.learn(tables, tables.outcomes.rows(TRAIN), progress)
     return Findings(audit(tables, inputs, Book.read(tables, inputs.data)))

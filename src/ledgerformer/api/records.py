@@ -28,4 +28,8 @@ def record_of(task: Task, tables: Tables) -> dict[str, Any]:
 def run_of(record: dict[str, Any]) -> str:
     """A hash of all that decides a run but its rate, so that one which diverged can go on at a lower one."""
     task = record["task"] | {name: record["task"][name] | {"rate": None} for name in ("train", "pretrain")}
+    # Only the number of a step's parts shapes the weights, so a run may go on with other workers.
+    train = task["train"]
+    task["train"] = train | {"workers": None, "accumulate": (train["workers"] or 1) * train["accumulate"]}
+    task["train"] |= {"recompute": None, "compile": None}
     return hashlib.sha256(json.dumps(record | {"task": task}, sort_keys=True).encode()).hexdigest()

@@ -2,17 +2,17 @@
 
 import os
 import re
-from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from ledgerformer.data.source import Source, fold, list_files
+from ledgerformer.data.source import Source, fold, list_files, matches
 from ledgerformer.errors import InputError
 from ledgerformer.files import staged
+from ledgerformer.remote import Location, PathLike, Remote
 from ledgerformer.spec import Table, Task
 
-TaskLike = Task | str | os.PathLike[str]
+TaskLike = Task | PathLike
 Frame = Any  # pandas if the examples are, and otherwise Polars
 IMPORTANCE = ["stream", "field", "importance", "low", "high"]
 _OUTPUT = re.compile(
@@ -22,9 +22,9 @@ _OUTPUT = re.compile(
 
 
 def as_task(task: TaskLike) -> Task:
-    if not isinstance(task, Task | str | os.PathLike):
+    if not isinstance(task, Task | str | os.PathLike | Remote):
         raise InputError(f"Expected a Task or the path of a task file, not {type(task).__name__}.")
-    return task if isinstance(task, Task) else Task.load(Path(task))
+    return task if isinstance(task, Task) else Task.load(task)
 
 
 def per_example(task: Task | None, index: pl.DataFrame, /, **columns: Any) -> Frame:
@@ -36,19 +36,19 @@ def per_example(task: Task | None, index: pl.DataFrame, /, **columns: Any) -> Fr
     given = task.examples.path if task and task.examples else frame
     return (
         frame
-        if isinstance(given, Path | pl.DataFrame | pl.LazyFrame)
+        if isinstance(given, Location | pl.DataFrame | pl.LazyFrame)
         else frame.to_pandas().set_axis(given.index)
     )
 
 
-def require_table_path(path: Path, task: Task) -> None:
+def require_table_path(path: Location, task: Task) -> None:
     """Refuse to write a table over the task's own, or where the task would read it as one of its parts."""
     if path.suffix.lower() not in (".parquet", ".csv") or path.is_dir():
         raise InputError(f"{path}: expected the name of a file that ends in .parquet or .csv.")
-    for source in (table.path for table in task.tables if isinstance(table.path, Path)):
+    for source in (table.path for table in task.tables if isinstance(table.path, Location)):
         target = path.resolve()
         read = target in {file.resolve() for file in list_files(source)}
-        if read or source.resolve() in target.parents or target.match(str(source.resolve())):
+        if read or source.resolve() in target.parents or matches(target.parts, source.resolve().parts):
             raise InputError(
                 f"{path}: the task reads {source}, and this file would change it. Choose another path."
             )
@@ -56,7 +56,7 @@ def require_table_path(path: Path, task: Task) -> None:
         raise InputError(f"{path} holds another table, which would be lost. Choose another path.")
 
 
-def require_page_path(path: Path) -> None:
+def require_page_path(path: Location) -> None:
     if path.suffix.lower() != ".html" or path.is_dir():
         raise InputError(f"{path}: expected the name of a file that ends in .html.")
     if path.exists() and b'content="ledgerformer applicant"' not in path.read_bytes()[:1_000]:
@@ -73,14 +73,14 @@ def _is_output(columns: list[str], task: Task) -> bool:
     return columns == IMPORTANCE or (1 < len(others) < len(columns) and index.issuperset(others))
 
 
-def _columns(path: Path) -> list[str]:
+def _columns(path: Location) -> list[str]:
     try:
         return list(Source(Table(path, key=""), "").names)
     except InputError:
         return []
 
 
-def write_table(frame: pl.DataFrame, path: Path, metadata: dict[str, str] | None = None) -> None:
+def write_table(frame: pl.DataFrame, path: Location, metadata: dict[str, str] | None = None) -> None:
     with staged(path) as draft:
         if path.suffix.lower() == ".parquet":
             frame.write_parquet(draft, metadata=metadata)

@@ -1,8 +1,6 @@
 """From a task to a validated model."""
 
 import hashlib
-import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ from ledgerformer.api.base import Base, BaseLike, as_base
 from ledgerformer.api.model import Model
 from ledgerformer.api.records import record_of, run_of
 from ledgerformer.api.tasks import TaskLike, as_task, per_example, require_table_path, write_table
+from ledgerformer.cluster import joined
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.dataset import Tables
 from ledgerformer.data.decisions import PARTS, TEST, TRAIN, UNUSED, VALID
@@ -31,6 +30,7 @@ from ledgerformer.model.journal import Journal, beside
 from ledgerformer.model.stack import NETWORK
 from ledgerformer.model.targets import logit
 from ledgerformer.progress import Progress, silent
+from ledgerformer.remote import Location, PathLike, located
 from ledgerformer.spec import Task
 
 MARK = {"ledgerformer": "out of fold"}  # in the Parquet metadata, so that only such a file is replaced
@@ -38,7 +38,7 @@ MARK = {"ledgerformer": "out of fold"}  # in the Parquet metadata, so that only 
 
 def train(
     task: TaskLike,
-    out: str | os.PathLike[str] | None = None,
+    out: PathLike | None = None,
     *,
     base: BaseLike | None = None,
     progress: Progress = silent,
@@ -48,12 +48,13 @@ def train(
     With `out`, the model is saved in that folder, the out-of-fold scores in a file beside it, and a run that
     was cut short resumes from its checkpoints. With `base`, the network starts from that backbone.
     """
-    base = None if base is None else as_base(base)
-    return train_against(as_task(task), {}, None if out is None else Path(out), base, progress)
+    task, base = as_task(task), None if base is None else as_base(base)
+    with joined(task.train):
+        return train_against(task, {}, None if out is None else located(out), base, progress)
 
 
 def train_against(
-    task: Task, references: dict[str, Array], out: Path | None, base: Base | None, progress: Progress
+    task: Task, references: dict[str, Array], out: Location | None, base: Base | None, progress: Progress
 ) -> Model:
     """`train`, with other scores of the examples shown beside the arms."""
     if out:
@@ -110,7 +111,7 @@ def train_against(
     return model
 
 
-def _champion_scores(folder: Path, tables: Tables, warnings: list[str]) -> Array:
+def _champion_scores(folder: Location, tables: Tables, warnings: list[str]) -> Array:
     champion, test = Model.load(folder).predictor, tables.outcomes.rows(TEST)
     if champion.target.task not in ("binary", "survival"):
         raise InputError(
@@ -147,15 +148,15 @@ def _summaries(tables: Tables, inputs: Inputs, fitted: Fitted) -> dict[str, Any]
     return {name: TypeAdapter(type(own)).dump_python(own, mode="json") for name, own in found.items()}
 
 
-def out_of_fold_path(folder: Path) -> Path:
+def out_of_fold_path(folder: Location) -> Location:
     """Beside the model folder, which gets passed around and so names no customer."""
     return beside(folder, "out_of_fold.parquet")
 
 
-def _require_ours(path: Path, task: Task) -> None:
+def _require_ours(path: Location, task: Task) -> None:
     require_table_path(path, task)
     try:
-        ours = not path.exists() or MARK.items() <= pl.read_parquet_metadata(path).items()
+        ours = not path.exists() or MARK.items() <= pl.read_parquet_metadata(str(path)).items()
     except (pl.exceptions.PolarsError, OSError):
         ours = False
     if not ours:

@@ -9,6 +9,7 @@ from typing import Annotated
 import typer
 
 from ledgerformer.errors import InputError
+from ledgerformer.remote import located
 
 app = typer.Typer(
     help="Risk models from raw customer event tables.",
@@ -84,9 +85,8 @@ def train(
 
     with progress() as show:
         model = train(loaded, out, base=base, progress=show)
-    typer.echo(
-        f"{model.report}\n\nReport: {out / 'report.html'}\nOut-of-fold scores: {out_of_fold_path(out)}"
-    )
+    typer.echo(f"{model.report}\n\nReport: {located(out) / 'report.html'}")
+    typer.echo(f"Out-of-fold scores: {out_of_fold_path(located(out))}")
 
 
 @app.command()
@@ -104,7 +104,7 @@ def score(
     from ledgerformer.spec import Task
 
     scores = Model.load(model).score(Task.load(task, settings or ()), arm=arm, out=out)  # type: ignore[arg-type]
-    typer.echo(f"Scored {len(scores):,} examples: {out}")
+    typer.echo(f"Scored {len(scores):,} examples: {located(out)}")
 
 
 @app.command()
@@ -138,7 +138,7 @@ def explain(
     else:
         with progress() as show:
             loaded.explain(given, catalogue=catalogue, out=out, progress=show)
-    typer.echo(f"Written to {out}")
+    typer.echo(f"Written to {located(out)}")
 
 
 @app.command()
@@ -154,7 +154,7 @@ def monitor(
     from ledgerformer.spec import Task
 
     found = Model.load(model).monitor(Task.load(task, settings or ()), every=every, out=out)
-    typer.echo(f"{found}\n\nReport: {out / 'monitor.html'}")
+    typer.echo(f"{found}\n\nReport: {located(out) / 'monitor.html'}")
     raise typer.Exit(ALERT if found["alerts"] else 0)
 
 
@@ -173,7 +173,7 @@ def pretrain(
 
     with progress() as show:
         base = pretrain(loaded, out, progress=show)
-    typer.echo(f"{base}\n\nWritten to {out}")
+    typer.echo(f"{base}\n\nWritten to {located(out)}")
 
 
 @app.command()
@@ -188,7 +188,7 @@ def embed(
     from ledgerformer.spec import Task
 
     load(model).embed(Task.load(task, settings or ()), out=out)
-    typer.echo(f"Written to {out}")
+    typer.echo(f"Written to {located(out)}")
 
 
 def main() -> None:

@@ -3,6 +3,7 @@
 import math
 import tempfile
 import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 SMALL = 2**20  # bytes that are not worth a file
+TAKEN_ROWS = 100_000
 
 
 def offsets_of(lengths: Array) -> Array:
@@ -78,3 +80,12 @@ def on_disk(shape: tuple[int, ...], dtype: Any) -> Array:
         return np.zeros(shape, dtype)
     with tempfile.TemporaryFile() as file:
         return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
+
+
+def taken(matrix: Array, rows: Array, columns: Sequence[int]) -> Array:
+    """[rows, columns] of a matrix that is stored by column, on disk and stored by row."""
+    out = on_disk((len(rows), len(columns)), matrix.dtype)
+    for start in range(0, len(rows), TAKEN_ROWS):
+        own = rows[start : start + TAKEN_ROWS]
+        np.stack([matrix[own, column] for column in columns], axis=1, out=out[start : start + TAKEN_ROWS])
+    return out

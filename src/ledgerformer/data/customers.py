@@ -8,6 +8,7 @@ import polars as pl
 from ledgerformer.data.dataset import Tables, zone_of
 from ledgerformer.data.decisions import TEST, TRAIN, VALID
 from ledgerformer.data.events import TIME_ROLES
+from ledgerformer.data.joins import merged
 from ledgerformer.data.keys import key_names, loose
 from ledgerformer.data.source import Source, fold
 from ledgerformer.data.times import NEVER, Clock
@@ -36,14 +37,17 @@ def every_customer(task: Task, until: int | None = None) -> Task:
         key = source.column(stream.key, "key")
         times = [source.column(column, role) for role in TIME_ROLES if (column := getattr(stream, role))]
         clocks: dict[str, Clock] = {}
+        own: list[pl.Series] = []
         for batch in source.batches([key, *times]):
-            found.append(batch[key].filter(key_names(source, batch[key]).is_not_null()).unique())
+            own = merged(own, batch[key].unique())
             for column in times:
                 clocks[column] = clocks.get(column, Clock(stream.zone or zone)).learn(source, batch[column])
                 end = max(
                     end,
                     clocks[column].ends(source, batch[column]).drop_nulls().to_numpy().max(initial=-NEVER),
                 )
+        distinct = pl.concat(own).unique()
+        found.append(distinct.filter(key_names(source, distinct).is_not_null()))
     if end == -NEVER:
         raise InputError("The task has no stream with a customer's events. Add one.")
     if len({keys.dtype for keys in found}) > 1:

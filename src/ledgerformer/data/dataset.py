@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from ledgerformer.cluster import joined
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.decisions import Outcomes, feature_columns, require
 from ledgerformer.data.events import ROLES, Layout, Reader
@@ -16,9 +17,10 @@ from ledgerformer.data.fields import owned_by
 from ledgerformer.data.keys import Keys
 from ledgerformer.data.labels import column_of, refuse
 from ledgerformer.data.months import source_of
+from ledgerformer.data.prepared import Prepared
 from ledgerformer.data.sides import require_sides
 from ledgerformer.data.source import Source, fold
-from ledgerformer.data.store import Store, TiedVersions
+from ledgerformer.data.store import TiedVersions
 from ledgerformer.data.times import NEVER, Clock
 from ledgerformer.data.tokeniser import Block, Tokeniser
 from ledgerformer.data.views import Plan, Runs, View
@@ -125,7 +127,7 @@ class Tables:
     """The open tables of a task. With a `trained` schema, they are read as they were in training."""
 
     def __init__(self, task: Task, trained: Schema | None = None) -> None:
-        self.task, self.trained = task, trained
+        self.task, self.trained, self.prepared = task, trained, Prepared(task.train)
         self.classes: list[str] | None = None  # a model's, which then are the only ones
         self.source = source = Source(task.decisions, "examples")
         roles = [role for role in ("id", "key", "time") if getattr(task.decisions, role)]
@@ -188,8 +190,8 @@ class Tables:
             key = None if keys is self.customers else keys.column
             customer = self.customers.column if key and self.customers.column in reader.source.names else None
             whose = self.customers.codes[np.argsort(keys.codes)] if spec.attached else None
-            layout = reader.learn(
-                inputs, self._horizon(keys, rows), spec.zone or self.clock.zone, customer, whose
+            layout = self.prepared.layout(
+                reader, inputs, self._horizon(keys, rows), spec.zone or self.clock.zone, customer, whose
             )
             roles = sorted([*reader.roles, *(role for role in WHOLE if getattr(spec, role))])
             streams[name] = StreamSchema(layout, key, roles, spec.lookback, spec.max_events)
@@ -215,6 +217,10 @@ class Tables:
         return Schema(streams, profile, Layout(request, {"time": self.clock}, 1.0))
 
     def encode(self, schema: Schema) -> Dataset:
+        with joined(self.task.train):
+            return self._encode(schema)
+
+    def _encode(self, schema: Schema) -> Dataset:
         request = schema.request.tokeniser
         static = {
             "examples": request.encode(self.source, self._features(request.columns(self.source)), self.as_of)
@@ -233,9 +239,8 @@ class Tables:
         for name, stream in schema.declared.items():
             reader, nodes = self.streams[name], self.streams[name].nodes
             keys = nodes.of_keys[reader.keys.codes] if nodes else reader.keys.codes
-            rows, count = reader.encoded(stream.layout), nodes.count + 1 if nodes else len(reader.keys)
             try:
-                store = Store.build(rows, count, stream.lookback, stream.zone, reader.attached)
+                store = self.prepared.store(reader, stream.layout, stream.lookback)
             except TiedVersions as tied:
                 key = nodes.name(tied.key) if nodes else reader.keys.names["name"][tied.key]
                 raise reader.source.problem(

@@ -2,21 +2,25 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
 
+from ledgerformer.cluster import each
 from ledgerformer.data.arrays import Array, mixed
 from ledgerformer.data.fields import owned_by
-from ledgerformer.data.keys import Join, Keys
+from ledgerformer.data.joins import Remembering
+from ledgerformer.data.keys import Keys
 from ledgerformer.data.months import BACK, Unfolded
 from ledgerformer.data.nodes import Nodes
 from ledgerformer.data.source import Source
 from ledgerformer.data.spelling import as_names, as_numbers, number_share
+from ledgerformer.data.store import HERE
 from ledgerformer.data.times import NEVER, Clock, months_of, shifted
 from ledgerformer.data.tokeniser import Block, Tokeniser
 from ledgerformer.errors import InputError
+from ledgerformer.spec import TrainOptions
 
 TIME_ROLES = ("time", "known_at", "snapshot")
 ROLES = (*TIME_ROLES, "account", "sequence", "id")
@@ -43,9 +47,9 @@ class Reader:
         self.key = source.column(source.table.key, "key")
         named = {role: getattr(source.table, role, None) for role in ROLES}
         self.roles = {role: source.column(name, role) for role, name in named.items() if name}
-        self.join = Join(keys, source, self.key)
+        self.join = Remembering(keys, source, self.key)
         other = getattr(source.table, "counterparty", None) if graph else None
-        self.other = Join(keys, source, source.column(other, "counterparty")) if other else None
+        self.other = Remembering(keys, source, source.column(other, "counterparty")) if other else None
         if self.other and self.other.column == self.key:
             raise source.problem(self.key, "the key cannot be the counterparty too. Name the other end.")
         self.rows = 0
@@ -115,20 +119,29 @@ class Reader:
         tokeniser = Tokeniser.learn(self.source, rows, owners[seen], times["time"][seen], zone)
         return Layout(tokeniser, clocks, float(self.found[trained].mean()) if trained.any() else 0.0)
 
-    def encoded(self, layout: Layout) -> Iterator[tuple[dict[str, Array], Block]]:
+    def encoded(
+        self, layout: Layout, options: TrainOptions = HERE
+    ) -> Iterator[tuple[dict[str, Array], Block]]:
         """Batches of tokenised rows, each with its `key` code and the values of the table's roles."""
-        for batch, ends in self._owned(layout.tokeniser.columns(self.source)):
-            index = self._times(batch, layout.clocks, ends["key"]) | ends
-            for role in self.roles.keys() & {"account", "id"}:
-                names = as_names(batch[self.roles[role]])
-                index[role] = np.where((names != "").fill_null(False), names.hash(), np.uint64(0))
-            if BACK in batch.columns:  # a later report of an account's month replaces an earlier one
-                month = months_of(index["time"], layout.clocks["time"].zone)
-                account = index["account"]
-                index["id"] = np.where(account == 0, account, mixed(account + month.view(np.uint64)))
-            if "sequence" in self.roles:
-                index["sequence"] = self._sequence(batch[self.roles["sequence"]], layout.clocks["time"])
-            yield index, layout.tokeniser.encode(self.source, batch, index["time"])
+        return each(
+            options, partial(self._encode, layout), self._owned(layout.tokeniser.columns(self.source))
+        )
+
+    def _encode(
+        self, layout: Layout, owned: tuple[pl.DataFrame, dict[str, Array]]
+    ) -> tuple[dict[str, Array], Block]:
+        batch, ends = owned
+        index = self._times(batch, layout.clocks, ends["key"]) | ends
+        for role in self.roles.keys() & {"account", "id"}:
+            names = as_names(batch[self.roles[role]])
+            index[role] = np.where((names != "").fill_null(False), names.hash(), np.uint64(0))
+        if BACK in batch.columns:  # a later report of an account's month replaces an earlier one
+            month = months_of(index["time"], layout.clocks["time"].zone)
+            account = index["account"]
+            index["id"] = np.where(account == 0, account, mixed(account + month.view(np.uint64)))
+        if "sequence" in self.roles:
+            index["sequence"] = self._sequence(batch[self.roles["sequence"]], layout.clocks["time"])
+        return index, layout.tokeniser.encode(self.source, batch, index["time"])
 
     def rows_for_examples(self, columns: list[str], clock: Clock | None, as_of: Array) -> pl.DataFrame:
         """For a profile: each example's row, or nulls. A dated one gives the latest row before `as_of`."""
@@ -155,9 +168,8 @@ class Reader:
     def _read(self, inputs: list[str]) -> Iterator[pl.DataFrame]:
         self.rows, joins = 0, list(filter(None, [self.join, self.other]))
         unfolded = [BACK] * isinstance(self.source, Unfolded)
-        for batch in self.source.batches(
-            [*(j.column for j in joins), *self.roles.values(), *unfolded, *inputs]
-        ):
+        columns = [*(join.column for join in joins), *self.roles.values(), *unfolded, *inputs]
+        for batch in self.source.batches(columns, len(self.keys)):  # each costs a pass over the keys
             self.rows += batch[self.key].count()
             yield batch
         for join in joins:

@@ -4,6 +4,7 @@ import numpy as np
 import polars as pl
 
 from ledgerformer.data.arrays import Array
+from ledgerformer.data.joins import merged
 from ledgerformer.data.keys import Join, key_names, loose
 
 
@@ -11,12 +12,14 @@ class Nodes:
     """Numbered in the order of their names, so that the choice of examples reorders no two of them."""
 
     def __init__(self, senders: Join, receivers: Join) -> None:
-        source, keys, found = senders.source, senders.keys, []
+        source, keys, found = senders.source, senders.keys, list[pl.Series]()
         for batch in source.batches([senders.column, receivers.column]):
             self._exact = all(dtype == pl.String for dtype in batch.dtypes)
             for join in (senders, receivers):
                 distinct = batch[join.column].unique()
-                found.append(self._names(join, distinct.filter(join.codes(distinct) < 0)).drop_nulls())
+                found = merged(
+                    found, self._names(join, distinct.filter(join.codes(distinct) < 0)).drop_nulls()
+                )
         self._others = pl.concat(found).unique().sort()
         names = pl.concat([keys.names["name"], self._others.alias("name")])
         order = names.to_frame().select(pl.arg_sort_by(loose(names), names)).to_series().to_numpy()

@@ -3,8 +3,10 @@
 import csv
 import glob
 import hashlib
+import io
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -14,6 +16,7 @@ import pyarrow as pa
 
 from ledgerformer.data.frames import from_pandas
 from ledgerformer.errors import InputError, suggest
+from ledgerformer.remote import Location, Remote
 from ledgerformer.spec import Table
 
 BATCH_ROWS = 500_000
@@ -33,9 +36,11 @@ class Source:
 
     def __init__(self, table: Table, place: str) -> None:
         self.table, self.place = table, place
-        self.files = list_files(table.path) if isinstance(table.path, Path) else []
+        self.files = list_files(table.path) if isinstance(table.path, Location) else []
         self.title = str(table.path) if self.files else f"the frame of {place}"
         self.separator: str | None = None  # set for CSV, where every value is text
+        self._digest: str | None = None
+        self._digested: list[tuple[int, int]] = []
         with self._reading():
             frame = self._scan() if self.files else self._wrap(table.path)
             schema = frame.collect_schema()
@@ -45,6 +50,10 @@ class Source:
         self.frame = frame.select(_plain(at, name, dtype) for at, (name, dtype) in enumerate(schema.items()))
         if self.separator:
             self.frame = self.frame.filter(pl.any_horizontal(pl.all().is_not_null()))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker is handed its rows, and needs of their source only how to read and name them."""
+        return vars(self) | {"frame": None, "table": self.table.model_copy(update={"path": None})}
 
     def column(self, name: str, role: str) -> str:
         """The folded name of a column that must exist."""
@@ -58,12 +67,12 @@ class Source:
     def problem(self, column: str, cause: str) -> InputError:
         return InputError(f"{self.title}, column '{self.names.get(column, column)}': {cause}")
 
-    def batches(self, columns: Iterable[str]) -> Iterator[pl.DataFrame]:
+    def batches(self, columns: Iterable[str], least: int = 0) -> Iterator[pl.DataFrame]:
         """The rows in order, a bounded number at a time. An empty table gives one empty batch."""
         frame = self.frame.select(pl.selectors.by_name(*dict.fromkeys(columns)))
         with self._reading():
             empty = True
-            for batch in frame.collect_batches(chunk_size=BATCH_ROWS):
+            for batch in frame.collect_batches(chunk_size=max(BATCH_ROWS, least)):
                 empty = False
                 yield batch
             if empty:
@@ -74,13 +83,23 @@ class Source:
 
     def digest(self) -> str:
         """SHA-256 of the files' bytes or, for a frame, of its rows' hashes."""
-        digest = hashlib.sha256()
-        for file in self.files:
-            with file.open("rb") as stream:
-                hashlib.file_digest(stream, lambda: digest)
-        for batch in () if self.files else self.batches(self.names):
-            digest.update(batch.select(~pl.selectors.object()).hash_rows().to_numpy().tobytes())
-        return digest.hexdigest()
+        if self._digest is None:
+            digest, self._digested = hashlib.sha256(), self._marks()
+            for file in self.files:
+                with file.open("rb") as stream:
+                    hashlib.file_digest(stream, lambda: digest)  # type: ignore[call-overload]
+            for batch in () if self.files else self.batches(self.names):
+                digest.update(batch.select(~pl.selectors.object()).hash_rows().to_numpy().tobytes())
+            self._digest = digest.hexdigest()
+        return self._digest
+
+    def changed(self) -> bool:
+        """Whether a file has been written to since `digest` read it."""
+        return self._marks() != self._digested
+
+    def _marks(self) -> list[tuple[int, int]]:
+        with self._reading():
+            return [(stat.st_size, stat.st_mtime_ns) for stat in (file.stat() for file in self.files)]
 
     @contextmanager
     def _reading(self) -> Iterator[None]:
@@ -109,7 +128,8 @@ class Source:
         return from_pandas(frame, self.title).lazy()
 
     def _scan(self) -> pl.LazyFrame:
-        frames = [self._scan_file(file) for file in self.files]
+        partitioned = self.table.path.is_dir()
+        frames = [self._scan_file(file, partitioned) for file in self.files]
         # Parts may spell and order their columns differently, but must hold the same ones.
         spelling = self._distinct(frames[0].collect_schema())
         for at, (file, frame) in enumerate(zip(self.files, frames, strict=True)):
@@ -129,9 +149,9 @@ class Source:
                 )
         return pl.concat(frames, how="diagonal_relaxed")
 
-    def _scan_file(self, file: Path) -> pl.LazyFrame:
+    def _scan_file(self, file: Location, partitioned: bool) -> pl.LazyFrame:
         if file.suffix.lower() in SUFFIXES[:2]:
-            return pl.scan_parquet(file, glob=False, hive_partitioning=self.table.path.is_dir())
+            return pl.scan_parquet(str(file), glob=False, hive_partitioning=partitioned)
         if file.suffix.lower() not in SUFFIXES:
             raise InputError(
                 f"{file}: not a Parquet or CSV file. Its name must end in {', '.join(SUFFIXES)}."
@@ -139,35 +159,55 @@ class Source:
         self.separator, line, cells, end = _find_header(file, self.table.key)
         self._distinct(cell for cell in cells if cell.strip())
         frame = pl.scan_csv(
-            file, separator=self.separator, eol_char=end, skip_lines=line, infer_schema=False, glob=False
+            str(file), separator=self.separator, eol_char=end, skip_lines=line, infer_schema=False, glob=False
         )
         # A column without a name is a row number or a trailing separator.
         return frame.select(pl.nth([at for at, cell in enumerate(cells) if cell.strip()]))
 
 
-def list_files(path: Path) -> list[Path]:
+def list_files(path: Location) -> list[Location]:
     if path.is_file():
         return [path]
-    root = next(folder for folder in (path, *path.parents) if folder.is_dir())
-    found = glob.glob("**" if root == path else str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+    root, found = _remote_names(path) if isinstance(path, Remote) else _local_names(path)
     # Notebooks and job runners leave copies and markers under names that start with a dot or an underscore.
-    files = sorted(root / name for name in found if not any(part[0] in "._" for part in Path(name).parts))
+    files = [root / name for name in sorted(found) if not any(part[0] in "._" for part in name.parts)]
     for file in files:
         if file.suffix.lower() in UNREAD:
             raise InputError(
                 f"{file}: its rows would be left out. Convert it to Parquet or CSV, or move it away."
             )
-    if not (files := [file for file in files if file.suffix.lower() in SUFFIXES and file.is_file()]):
+    if not (files := [file for file in files if file.suffix.lower() in SUFFIXES]):
         raise InputError(f"{path}: no Parquet or CSV file there. Paths are relative to the task file.")
     return files
 
 
-def _find_header(file: Path, key: str) -> tuple[str, int, list[str], str]:
+def _local_names(path: Path) -> tuple[Location, list[Path]]:
+    root = next(folder for folder in (path, *path.parents) if folder.is_dir())
+    found = glob.glob("**" if root == path else str(path.relative_to(root)), root_dir=root, recursive=True)  # noqa: PTH207
+    return root, [Path(name) for name in found if (root / name).is_file()]
+
+
+def _remote_names(path: Remote) -> tuple[Location, list[Path]]:
+    root = next((folder for folder in (path, *path.parents) if not glob.has_magic(str(folder))), path)
+    pattern, depth = path.parts[len(root.parts) :] or ("**",), len(root.parts)
+    return root, [Path(*file.parts[depth:]) for file in root.files() if matches(file.parts[depth:], pattern)]
+
+
+def matches(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
+    """Whether a glob takes in a path."""
+    if not (parts and pattern):
+        return parts == pattern
+    if pattern[0] == "**":
+        return len(pattern) == 1 or any(matches(parts[at:], pattern[1:]) for at in range(len(parts)))
+    return fnmatchcase(parts[0], pattern[0]) and matches(parts[1:], pattern[1:])
+
+
+def _find_header(file: Location, key: str) -> tuple[str, int, list[str], str]:
     """The separator, the header's line and cells, and the line end.
 
     The header is the first wide line that names the key or, failing that, the first widest line.
     """
-    with file.open(encoding="utf-8-sig") as stream:
+    with file.open("rb") as raw, io.TextIOWrapper(raw, encoding="utf-8-sig") as stream:
         lines, end = list(islice(stream, HEADER_LINES)), "\r" if stream.newlines == "\r" else "\n"
     if not "".join(lines).strip():
         raise InputError(f"{file}: the file is empty. It needs at least a header.")

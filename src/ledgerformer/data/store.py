@@ -1,19 +1,23 @@
 """A stream's tokenised events on disk, sorted by key and time, each with the span in which it is seen."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import polars as pl
 
+from ledgerformer.cluster import each
 from ledgerformer.compiled import compiled
-from ledgerformer.data.arrays import Array, Spool, mixed, offsets_of, on_disk, pack
+from ledgerformer.data.arrays import Array, Spool, mixed, offsets_of, pack, ranges
 from ledgerformer.data.times import DAY, NEVER, SECOND, after
 from ledgerformer.data.tokeniser import Block
+from ledgerformer.spec import TrainOptions
 
 CHUNK_ROWS = 1_000_000
+COLUMNS = ("time", "known", "until", "sequence", "account", "peer")
+HERE = TrainOptions()  # without workers
 JUST_AFTER = 3  # days after a cut-off in which a row may have been fetched for it
 
 
@@ -46,47 +50,63 @@ class Store:
         lookback: str | None,
         zone: str,
         attached: Array | None = None,
+        options: TrainOptions = HERE,
     ) -> "Store":
-        """`attached` gives each key's cut-off, for rows that it sees whatever their time."""
+        """`attached` gives each key's cut-off, for rows that it sees whatever their time.
+
+        Each batch goes to disk in key order, so a shard of keys is one stretch of each, and is sorted alone.
+        """
         spools: dict[str, Spool] = defaultdict(Spool)
-        counts = np.zeros(keys, np.int64)
+        counts, sizes = np.zeros(keys, np.int64), []
         for index, block in batches:
             counts += np.bincount(index["key"], minlength=keys)
-            content = fingerprint(block.codes, block.values.view(np.uint32))
-            for name, values in (index | block._asdict() | {"content": content}).items():
-                spools[name].append(values)
-        raw = {name: spool.mapped() for name, spool in spools.items()}
-        offsets = offsets_of(counts)
-        by_key = on_disk((offsets[-1],), np.int64)
-        _group(raw["key"], offsets[:-1].copy(), by_key)
+            order = np.argsort(index["key"])
+            sizes.append(len(order))
+            for name, values in (index | block._asdict()).items():
+                spools[name].append(values.take(order, axis=0))
+        firsts = [*(chunk.start for chunk in pack(counts, CHUNK_ROWS) or [slice(0, 0)]), keys]
+        cuts = np.array(
+            [
+                start + np.searchsorted(spools["key"].mapped()[start : start + size], firsts)
+                for start, size in zip(offsets_of(np.array(sizes)), sizes, strict=False)
+            ]
+        )  # [batches, shards + 1]
 
-        spools = defaultdict(Spool)
-        order = [name for name in ("key", "time", "sequence", "content", "account", "peer") if name in raw]
-        for chunk in pack(counts, CHUNK_ROWS) or [slice(0, 0)]:
-            rows = by_key[offsets[chunk.start] : offsets[chunk.stop]]
-            table = pl.DataFrame({name: raw[name][rows] for name in raw.keys() - Block._fields})
-            table = table.with_columns(row=rows)
-            if attached is not None:
-                table = _seen_whole(table, attached, lookback, zone)
-            elif "until" not in raw:
-                table = _with_spans(table, lookback, zone)
-            table = table.sort(order)
-            for name in set(table.columns) & {"time", "known", "until", "sequence", "account", "peer"}:
-                spools[name].append(table[name].to_numpy())
-            for name in Block._fields:
-                spools[name].append(raw[name].take(table["row"].to_numpy(), axis=0))
-        kept = {name: spool.mapped() for name, spool in spools.items()}
+        def shards() -> Iterator[dict[str, Array]]:
+            for at in range(len(firsts) - 1):
+                rows = ranges(cuts[:, at], cuts[:, at + 1] - cuts[:, at])
+                # Mapped anew each time, so that what has been read does not stay resident.
+                yield {name: spool.mapped().take(rows, axis=0) for name, spool in spools.items()}
+
+        job = partial(_sorted, lookback=lookback, zone=zone, attached=attached)
+        return cls.of(_end_to_end(each(options, job, shards())) | {"offsets": offsets_of(counts)}, lookback)
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, Array], lookback: str | None) -> "Store":
         return cls(
-            offsets,
-            time=kept["time"],
-            known=kept["known"],
-            until=kept["until"],
-            sequence=kept.get("sequence"),
-            account=kept.get("account"),
-            peer=kept.get("peer"),
-            block=Block(*(kept[name] for name in Block._fields)),
+            arrays["offsets"],
+            time=arrays["time"],
+            known=arrays["known"],
+            until=arrays["until"],
+            sequence=arrays.get("sequence"),
+            account=arrays.get("account"),
+            peer=arrays.get("peer"),
+            block=Block(*(arrays[name] for name in Block._fields)),
             reach=_reach(lookback),
         )
+
+    @property
+    def columns(self) -> dict[str, Array]:
+        """The arrays that have an entry for each row."""
+        present = {name: own for name in COLUMNS if (own := getattr(self, name)) is not None}
+        return present | self.block._asdict()
+
+    def only(self, keys: Array) -> "Store":
+        """A copy with these keys alone, numbered in this order."""
+        starts, counts = self.offsets[keys], self.offsets[keys + 1] - self.offsets[keys]
+        rows = (ranges(starts[some], counts[some]) for some in pack(counts, CHUNK_ROWS) or [slice(0, 0)])
+        kept = _end_to_end({name: own.take(at, axis=0) for name, own in self.columns.items()} for at in rows)
+        return replace(Store.of(kept | {"offsets": offsets_of(counts)}, None), reach=self.reach)
 
     def mirrored(self) -> "Store":
         """The same rows under the keys at their other end, each seen for as long as it is at this one."""
@@ -128,6 +148,31 @@ class Store:
     def counterparties(self, rows: Array, runs: Array) -> tuple[Array, Array]:
         assert self.peer is not None
         return _follow(mixed(self.peer[rows].astype(np.uint64)), runs)
+
+
+def _sorted(
+    raw: dict[str, Array], lookback: str | None, zone: str, attached: Array | None
+) -> dict[str, Array]:
+    """All rows of some keys in order, with their spans."""
+    table = pl.DataFrame({name: raw[name] for name in raw.keys() - Block._fields})
+    content = fingerprint(raw["codes"], raw["values"].view(np.uint32))
+    table = table.with_columns(content=content, row=np.arange(len(table)))
+    order = [name for name in ("key", "time", "sequence", "content", "account", "peer") if name in table]
+    if attached is not None:
+        table = _seen_whole(table, attached, lookback, zone)
+    elif "until" not in raw:
+        table = _with_spans(table, lookback, zone)
+    table = table.sort(order)
+    block = {name: raw[name].take(table["row"].to_numpy(), axis=0) for name in Block._fields}
+    return {name: table[name].to_numpy() for name in COLUMNS if name in table} | block
+
+
+def _end_to_end(parts: Iterable[dict[str, Array]]) -> dict[str, Array]:
+    spools: dict[str, Spool] = defaultdict(Spool)
+    for part in parts:
+        for name, values in part.items():
+            spools[name].append(values)
+    return {name: spool.mapped() for name, spool in spools.items()}
 
 
 @compiled
@@ -198,14 +243,6 @@ def _with_spans(table: pl.DataFrame, lookback: str | None, zone: str) -> pl.Data
         pulls = pulls.with_columns(newer=pl.col("arrival").cum_min(reverse=True).shift(-1).over("key"))
         table = table.join(pulls, on=pull).with_columns(until=pl.min_horizontal("until", "newer"))
     return table
-
-
-@compiled
-def _group(keys: Array, free: Array, rows: Array) -> None:
-    """A counting sort: `free` holds each key's next place in `rows`."""
-    for row in range(len(keys)):
-        rows[free[keys[row]]] = row
-        free[keys[row]] += 1
 
 
 @compiled

@@ -1,29 +1,35 @@
 """Growing the trees: each output and fold has its own columns and its own booster."""
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xgboost as xgb
 
-from ledgerformer.data.arrays import Array, rounded_down
+from ledgerformer.cluster import joined
+from ledgerformer.data.arrays import Array, rounded_down, taken
+from ledgerformer.data.store import HERE
 from ledgerformer.model.folds import Folds, threads
+from ledgerformer.model.growth import Grove, Grower, Map, Seedling, boost, labelled, on_workers, taught
 from ledgerformer.model.inputs import Inputs
 from ledgerformer.model.trees import Trees
 from ledgerformer.progress import Progress, shared
+from ledgerformer.spec import TrainOptions
 
 KEPT_COLUMNS, FEWEST_COLUMNS = 120, 48  # many outputs have fewer each, and take longer steps
 SCREEN_ROWS, SCREEN_ROUNDS = 100_000, 50
-MAX_ROUNDS, STRIDE, PATIENCE = 2_000, 20, 80
+LEVEL_ROWS = 1_000_000  # a column's bins are set by about so many
+WORKER_ROWS = 100  # of a fold, at least
 SCREEN = {"eta": 0.15, "subsample": 0.5, "colsample_bytree": 0.5, "max_bin": 32}
 GROW = {"eta": 0.04, "subsample": 0.7, "colsample_bytree": 0.3, "max_bin": 64}
 # A rare event lives in the tails of a few columns, and in small leaves.
 RARE, RARE_BINS, RARE_CAUTION = 0.02, 192, 0.3
 
 
-def fit_trees(inputs: Inputs, folds: Folds, progress: Progress) -> tuple[Trees, Array]:
+def fit_trees(
+    inputs: Inputs, folds: Folds, progress: Progress, options: TrainOptions = HERE
+) -> tuple[Trees, Array]:
     """The trees, and each training example's out-of-fold margins."""
     progress("Trees", 0.0)
     outputs, directions = folds.target.outputs, _directions(inputs)
@@ -32,21 +38,31 @@ def fit_trees(inputs: Inputs, folds: Folds, progress: Progress) -> tuple[Trees, 
         np.full((len(inputs.data), outputs), np.nan),
     )
     most = KEPT_COLUMNS // 2 if outputs == 1 and _is_rare(folds, folds.rows) else most
-    columns, boosters = [], []
-    with threads(folds.count) as (pool, cores):
-        chosen = list(
-            pool.map(lambda fold: _screen(inputs, folds, fold, cores, directions, most), range(folds.count))
-        )
-        for output, report in enumerate(shared(progress, "Trees", outputs)):
-            own, grow = folds.only(output), GROW | {"eta": GROW["eta"] * (1 if outputs < 6 else 2)}
-            columns += [picks[output] for picks in chosen]
-            starts = [
-                (inputs, own, fold, cores, picks[output], directions, grow)
-                for fold, picks in enumerate(chosen)
+    grow, reports = (
+        GROW | {"eta": GROW["eta"] * (1 if outputs < 6 else 2)},
+        shared(progress, "Trees", outputs),
+    )
+    with threads(folds.count) as (pool, cores), joined(options) as cluster:
+
+        def sow(fold: int) -> list[Seedling]:
+            picks = enumerate(_screen(inputs, folds, fold, cores, directions, most))
+            return [_seedling(inputs, folds.only(at), fold, own, directions, grow) for at, own in picks]
+
+        seedlings = [list(own) for own in zip(*pool.map(sow, range(folds.count)), strict=True)]
+        # XGBoost's workers listen on every interface, and on one machine its threads do the same work.
+        if cluster and not cluster.private and len(folds.rows) >= WORKER_ROWS * cluster.workers * folds.count:
+            forests = on_workers(cluster, inputs.matrix, folds, seedlings, reports)
+            for output, forest in enumerate(forests):
+                for own, booster in zip(seedlings[output], forest, strict=True):
+                    judged = taken(inputs.matrix, held := folds.held(own.fold), own.columns)
+                    raw[held, output] = booster.inplace_predict(judged, predict_type="margin")
+        else:
+            forests = [
+                _grow(inputs.matrix, folds.only(at), own, pool.map, cores, raw[:, at], reports[at])
+                for at, own in enumerate(seedlings)
             ]
-            boosters += _grow(
-                list(pool.map(lambda start: _Grower(*start), starts)), pool, raw[:, output], report
-            )
+    columns = [seedling.columns for own in seedlings for seedling in own]
+    boosters = [booster for forest in forests for booster in forest]
     used = sorted({column for own_columns in columns for column in own_columns})
     aggregates = replace(inputs.aggregates, features=[inputs.aggregates.features[at] for at in used])
     trees = Trees(
@@ -57,22 +73,21 @@ def fit_trees(inputs: Inputs, folds: Folds, progress: Progress) -> tuple[Trees, 
 
 
 def _grow(
-    growers: list["_Grower"], pool: ThreadPoolExecutor, raw: Array, report: Callable[[float], None]
+    matrix: Array,
+    folds: Folds,
+    seedlings: list[Seedling],
+    each: Map,
+    cores: int,
+    raw: Array,
+    report: Callable[[float], None],
 ) -> list[xgb.Booster]:
-    """Folds grow in step and stop together, since one fold alone is a noisy judge of small data."""
-    folds, held = growers[0].folds, np.concatenate([grower.held for grower in growers])
-    best, best_rounds = np.inf, 0
-    for rounds in range(STRIDE, MAX_ROUNDS + 1, STRIDE):
-        margins = np.concatenate(list(pool.map(_Grower.grow, growers)))
-        if (loss := folds.losses(held, folds.target.from_boosters(margins[:, None])).sum()) < best * (
-            1 - 1e-4
-        ):
-            best, best_rounds, raw[held] = loss, rounds, margins
-        if rounds >= best_rounds + PATIENCE:
-            break
-        report(0.3 + 0.7 * rounds / max(best_rounds + PATIENCE, 400))
-    report(1.0)
-    return [grower.booster[:best_rounds] for grower in growers]
+    growers, grove = list(each(lambda own: Grower(matrix, folds, own, cores), seedlings)), Grove()
+    held = np.concatenate([grower.held for grower in growers])
+    for margins in grove.grow(growers, folds, each):
+        if margins is not None:
+            raw[held] = margins
+        report(grove.done)
+    return [grower.booster[: grove.best_rounds] for grower in growers]
 
 
 def best_columns(inputs: Inputs, folds: Folds, fold: int, count: int) -> list[int]:
@@ -88,7 +103,7 @@ def quick_margins(inputs: Inputs, folds: Folds) -> Array:
     with threads(1) as (_, cores):
         directions, own = _directions(inputs), folds.only(0)
         (columns,) = _screen(inputs, own, 0, cores, directions, KEPT_COLUMNS)
-        grower = _Grower(inputs, own, 0, cores, columns, directions, SCREEN)
+        grower = Grower(inputs.matrix, own, _seedling(inputs, own, 0, columns, directions, SCREEN), cores)
         return own.target.from_boosters([grower.grow() for _ in range(3)][-1][:, None])
 
 
@@ -122,11 +137,14 @@ def _screen(
     if len(columns) <= most:
         return [columns] * outputs
     rows = folds.sample(folds.fitted(fold), SCREEN_ROWS // min(outputs, 8))
-    table = xgb.QuantileDMatrix(_take(inputs, rows, columns), max_bin=int(SCREEN["max_bin"]), nthread=cores)
+    table = xgb.QuantileDMatrix(
+        taken(inputs.matrix, rows, columns), max_bin=int(SCREEN["max_bin"]), nthread=cores
+    )
     settings, ranked = SCREEN | ({"colsample_bytree": 0.25} if outputs >= 6 else {}), []
     for output in range(outputs):
-        booster = _booster(table, folds.only(output), rows, fold, cores, settings, list(directions.values()))
-        _boost(booster, table, SCREEN_ROUNDS)
+        options = _options(folds.only(output), rows, fold, list(directions.values())) | settings
+        booster = xgb.Booster(options | {"nthread": cores}, [labelled(table, folds.only(output), rows)])
+        boost(booster, table, SCREEN_ROUNDS)
         gains = booster.get_score(importance_type="total_gain")
         best = sorted(gains, key=gains.__getitem__, reverse=True)[:most]
         ranked.append([columns[int(name[1:])] for name in best] or columns[:1])
@@ -138,30 +156,13 @@ def _is_rare(folds: Folds, rows: Array) -> bool:
     return bool(50 <= events < RARE * len(rows))
 
 
-def _take(inputs: Inputs, rows: Array, columns: list[int]) -> Array:
-    return np.stack([inputs.matrix[rows, column] for column in columns], axis=1)
-
-
-def _booster(
-    table: xgb.DMatrix,
-    folds: Folds,
-    rows: Array,
-    fold: int,
-    cores: int,
-    settings: dict[str, Any],
-    signs: list[int],
-) -> xgb.Booster:
-    """Give `table` the labels of these rows, and start a booster on it."""
-    target, label = folds.target, folds.label[rows]
-    known, prior = ~np.isnan(label[:, 0]), float(folds.prior(rows)[0])
-    table.set_weight(folds.weight[rows] * known)
+def _options(folds: Folds, rows: Array, fold: int, signs: list[int]) -> dict[str, Any]:
+    """XGBoost's settings for a booster on these rows."""
+    target, prior = folds.target, float(folds.prior(rows)[0])
     if target.family == "interval":
-        table.set_info(label_lower_bound=np.exp(label[:, 0]), label_upper_bound=np.exp(label[:, 1]))
         signs = [-sign for sign in signs]  # a later event is a lower score
-    else:
-        table.set_label(np.nan_to_num(label[:, 0]))
     # Leaves are held back in proportion to the evidence that there is, up to a point.
-    chance = target.family in ("logistic", "interval")
+    chance, known = target.family in ("logistic", "interval"), ~np.isnan(folds.label[rows, 0])
     evidence = known.sum() * (1 / (2 + 2 * np.cosh(prior)) if chance else 0.25)
     caution = (RARE_CAUTION if _is_rare(folds, rows) else 1) if chance else 4  # a value's loss curves more
     options = {
@@ -170,61 +171,25 @@ def _booster(
         "lambda": caution * min(50.0, evidence / 25),
         "min_child_weight": caution * min(10.0, evidence / 125),
         "seed": folds.seed * 100 + fold,
-        "nthread": cores,
     }
-    constraints = {"monotone_constraints": tuple(signs)} if any(signs) else {}
-    return xgb.Booster(options | settings | constraints, [table])
+    return options | ({"monotone_constraints": tuple(signs)} if any(signs) else {})
 
 
-def _boost(booster: xgb.Booster, table: xgb.DMatrix, rounds: int) -> None:
-    # XGBoost's generator belongs to the thread, and the pool hands folds to any thread.
-    booster.set_param("seed_per_iteration", "1")
-    start = booster.num_boosted_rounds()
-    for at in range(start, start + rounds):
-        booster.update(table, at)
-
-
-class _Grower:
-    """One fold's booster for one output."""
-
-    def __init__(
-        self,
-        inputs: Inputs,
-        folds: Folds,
-        fold: int,
-        cores: int,
-        columns: list[int],
-        directions: dict[int, int],
-        settings: dict[str, Any],
-    ) -> None:
-        rows, self.held, self.folds = folds.fitted(fold), folds.held(fold), folds
-        if not len(rows := rows[~np.isnan(folds.label[rows, 0])]):
-            rows = folds.fitted(fold)  # without weight, so that the booster gives its prior
-        matrix, rare = _take(inputs, rows, columns), _is_rare(folds, rows)
-        settings = settings | (
-            {"max_bin": RARE_BINS, "eta": 2 * GROW["eta"], "colsample_bytree": 0.5} if rare else {}
-        )
-        for column in matrix.T:
-            # Values are moved down to round levels, which then are the only possible thresholds.
-            levels = levels_of(column, settings["max_bin"], rare)
-            below = np.maximum(np.searchsorted(levels, column, side="right") - 1, 0)
-            np.copyto(column, levels[below], where=column == column)
-        self.table = xgb.QuantileDMatrix(matrix, max_bin=settings["max_bin"], nthread=cores)
-        # With few columns, a tree that draws a third of them could not combine any.
-        share = {"colsample_bytree": min(1.0, max(settings["colsample_bytree"], 8 / len(columns)))}
-        signs = [directions[column] for column in columns]
-        self.booster = _booster(self.table, folds, rows, fold, cores, settings | share, signs)
-        self.judged, self.margins = _take(inputs, self.held, columns), None
-
-    def grow(self) -> Array:
-        """Add trees, and return XGBoost's margins for the held-out rows."""
-        start = self.booster.num_boosted_rounds()
-        _boost(self.booster, self.table, STRIDE)
-        margins: Array = self.booster.inplace_predict(
-            self.judged,
-            iteration_range=(start, start + STRIDE),
-            predict_type="margin",
-            base_margin=self.margins,
-        ).copy()
-        self.margins = margins  # type: ignore[assignment]
-        return margins
+def _seedling(
+    inputs: Inputs,
+    folds: Folds,
+    fold: int,
+    columns: list[int],
+    directions: dict[int, int],
+    settings: dict[str, Any],
+) -> Seedling:
+    rows = taught(folds, fold)
+    rare, sample = _is_rare(folds, rows), rows[:: -(-len(rows) // LEVEL_ROWS)]
+    settings = settings | (
+        {"max_bin": RARE_BINS, "eta": 2 * GROW["eta"], "colsample_bytree": 0.5} if rare else {}
+    )
+    levels = [levels_of(inputs.matrix[sample, column], settings["max_bin"], rare) for column in columns]
+    # With few columns, a tree that draws a third of them could not combine any.
+    share = {"colsample_bytree": min(1.0, max(settings["colsample_bytree"], 8 / len(columns)))}
+    options = _options(folds, rows, fold, [directions[column] for column in columns])
+    return Seedling(fold, columns, levels, options | settings | share)

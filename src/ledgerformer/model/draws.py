@@ -3,15 +3,27 @@
 import numpy as np
 
 from ledgerformer.data.arrays import Array
+from ledgerformer.model.batches.batcher import Batcher
 from ledgerformer.model.folds import Folds
 
 OTHERS = 10  # for each event
 FEWEST_ROWS = 5_000
+LONG_COST, LONG_TIMES = 100_000, 20
+
+
+def overlong(batcher: Batcher, rows: Array) -> Array:
+    """The examples whose history alone outweighs a batch, and dwarfs most others.
+
+    Its activations would set the memory of the whole run, so a network scores it and does not learn from it.
+    """
+    sizes = batcher.runs.size[rows]
+    costs = batcher.costs(sizes, sizes)
+    return np.asarray(costs > max(LONG_COST, 2 * batcher.step_budget, LONG_TIMES * np.median(costs)))
 
 
 class Draws:
     def __init__(self, rows: Array, folds: Folds, run: Array) -> None:
-        self.rows, self.weight = rows, folds.weight
+        self.rows, self.weight, self.runs = rows, folds.weight, run
         self.rare = (folds.label[:, 0] == 1) | (folds.auxiliary == 1).any(1)
         share = max(OTHERS * self.rare[rows].mean(), FEWEST_ROWS / len(rows))
         self.share = float(share) if folds.target.task == "binary" and share < 0.25 else 1.0
@@ -26,6 +38,12 @@ class Draws:
         kept &= rng.random(len(self.rows)) < self.share / self.run_share[self.run]
         drawn = kept | self.rare[self.rows]
         return self.rows[drawn] if drawn.sum() > self.share * len(self.rows) / 8 else self.rows
+
+    def batches(self, count: int, rng: np.random.Generator) -> list[Array]:
+        """One epoch in `count` batches of equally many examples. Those of a run stay side by side."""
+        rows = self.epoch(rng)
+        _, run = np.unique(self.runs[rows], return_inverse=True)
+        return np.array_split(rows[np.argsort(rng.permutation(run.max() + 1)[run], kind="stable")], count)
 
     def weights(self, rows: Array) -> Array:
         """Under which an epoch's loss is, on average, that of all rows."""

@@ -1,13 +1,15 @@
 """Fitting the arms in folds, calibrating them, and choosing one."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.optimize import minimize_scalar
 
 from ledgerformer.data.arrays import Array
-from ledgerformer.data.dataset import Tables
+from ledgerformer.data.dataset import Dataset, Tables
 from ledgerformer.data.decisions import Outcomes
+from ledgerformer.data.shards import gathered
 from ledgerformer.errors import InputError
 from ledgerformer.model import inference
 from ledgerformer.model.base import Base
@@ -17,7 +19,7 @@ from ledgerformer.model.folds import Folds, held_share
 from ledgerformer.model.inputs import Inputs
 from ledgerformer.model.journal import Journal
 from ledgerformer.model.networks import Lesson, fit_networks
-from ledgerformer.model.predictor import Predictor, Taught, embedding_features
+from ledgerformer.model.predictor import Networks, Predictor, Taught, embedding_features
 from ledgerformer.model.stack import ARMS, LATE, LATE_ARMS, NETWORK, SURE, TREES, Arm, Blend, gain
 from ledgerformer.model.surprise import Surprise
 from ledgerformer.nn.design import Design
@@ -25,6 +27,7 @@ from ledgerformer.progress import Progress
 
 ASKED: dict[str, Arm] = {"none": "network", "joint": "network", "late": "hybrid"}  # what each fusion ships
 SCALES = 0.2, 5.0  # the range of a survival model's scale
+MANY_EVENTS = 20_000_000  # from here, one hold-out judges a network well enough
 LATE_SHARE = 0.15  # of customers, whose labels tune the network that late fusion reads
 
 
@@ -69,9 +72,9 @@ def fit_predictor(
     design = design_of(inputs, task.model, base)
     folds = Folds.cut(inputs.rows, outcomes, inputs.target, data.customers, task.train.folds, task.train.seed)
     folds = _with_tuned_scale(inputs, folds, outcomes.label) if task.task == "survival" else folds
-    target, own = folds.target, _network_folds(tables, folds, design, base, unseen)
+    target, own = folds.target, _network_folds(tables, data, folds, design, base, unseen)
     margins = np.full((3, len(data), target.outputs), np.nan)
-    trees, margins[TREES] = fit_trees(inputs, folds, progress)
+    trees, margins[TREES] = fit_trees(inputs, folds, progress, task.train)
     lesson = Lesson(inputs, own, design, base, task.train, journal, "refit" if refit else "network")
     networks, margins[NETWORK] = fit_networks(lesson, progress)
 
@@ -80,8 +83,10 @@ def fit_predictor(
     fold, everything, heads = own.fold.copy(), np.arange(len(data)), np.full(outcomes.auxiliary.shape, np.nan)
     fold[valid], fold[test] = -1, -1
     if len(rest := np.setdiff1d(everything[fold < own.count], own.rows)):
-        table = inputs.columns(networks.table, rest) if networks.table else None
-        each = inference.margins(networks, data, rest, device, table)
+        if networks.table:  # which only this process has
+            each = inference.margins(networks, data, rest, device, inputs.columns(networks.table, rest))
+        else:
+            each = gathered(task.train, data, partial(_margins, networks, device), rest)[rest].swapaxes(0, 1)
         found = np.concatenate([each, each.mean(0, keepdims=True)])[fold[rest], np.arange(len(rest))]
         margins[NETWORK, rest], heads[rest] = np.hsplit(found, [target.outputs])
     margins[NETWORK, ~unseen] = np.nan
@@ -91,9 +96,12 @@ def fit_predictor(
     if task.model.fusion == "late":
         # Trees on the aggregates and the embedding, from customers whose labels the network never saw.
         others = replace(folds, rows=inputs.rows[own.fold[inputs.rows] < 0])
-        vectors = inference.vectors(networks, data, np.concatenate([others.rows, new]), device)
+        job = partial(inference.every_vector, networks, device)
+        vectors = gathered(task.train, data, job, np.union1d(others.rows, new))
         wider = inputs.widened(embedding_features(vectors.shape[1]), vectors)
-        late, margins[LATE] = fit_trees(wider, others, lambda stage, done: progress("Late fusion", done))
+        late, margins[LATE] = fit_trees(
+            wider, others, lambda stage, done: progress("Late fusion", done), task.train
+        )
         margins[LATE, new] = late.margins(wider.columns(late.aggregates, new), target)
 
     scored = np.isfinite(margins[: 3 if late else 2]).all((0, 2))
@@ -107,6 +115,10 @@ def fit_predictor(
     taught = Taught.of(tables, np.append(own.fitted(0), own.extra[own.fold[own.extra] > 0]))
     predictor = Predictor(data.schema, trees, networks, late, blends, arm, taught, target, surprise)
     return Fitted(predictor, margins, heads, np.where(fold < own.count, fold, -1), judged, lead)
+
+
+def _margins(networks: Networks, device: str, data: Dataset) -> Array:
+    return inference.margins(networks, data, np.arange(len(data)), device).swapaxes(0, 1)
 
 
 def _with_tuned_scale(inputs: Inputs, folds: Folds, label: Array) -> Folds:
@@ -124,7 +136,9 @@ def _with_tuned_scale(inputs: Inputs, folds: Folds, label: Array) -> Folds:
     return replace(folds, target=target, label=np.where(np.isnan(folds.label), np.nan, target.encoded(label)))
 
 
-def _network_folds(tables: Tables, folds: Folds, design: Design, base: Base | None, unseen: Array) -> Folds:
+def _network_folds(
+    tables: Tables, data: Dataset, folds: Folds, design: Design, base: Base | None, unseen: Array
+) -> Folds:
     """The networks' folds.
 
     One network with one hold-out stands in for the folds where they would cost too much, or could not be
@@ -134,6 +148,7 @@ def _network_folds(tables: Tables, folds: Folds, design: Design, base: Base | No
     lots = tables.customers.lots(base.seed if base else folds.seed)
     share = base.held_share if base else held_share(len(np.unique(tables.customers.codes[rows])))
     cheap = design.backbone.encoder not in ("pragma", "nuformer") or design.adapt == "probe"
+    cheap &= sum(data.runs[name].growth(rows)[1].sum() for name in data.plans) < MANY_EVENTS
     if task.model.fusion == "late":
         fold = np.select([lots < share / 4, lots > 1 - LATE_SHARE], [0, 1], -1)
     elif unseen[rows].all() and (cheap or task.train.folds):

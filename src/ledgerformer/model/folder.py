@@ -1,7 +1,6 @@
 """Models and bases on disk: JSON, safetensors, and XGBoost's own format."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
@@ -18,6 +17,7 @@ from ledgerformer.model.surprise import Surprise
 from ledgerformer.model.targets import Target
 from ledgerformer.model.trees import Trees
 from ledgerformer.nn.design import Design
+from ledgerformer.remote import Location
 
 MODEL, BASE = Format("model", 1, "train"), Format("base", 1, "pretrain")
 BACKBONE, HEAD, SURPRISE = (f"{name}.safetensors" for name in ("backbone", "head", "surprise"))
@@ -32,7 +32,7 @@ def _typed(kind: type, value: Any) -> Any:
 
 
 def save_model(
-    folder: Path, predictor: Predictor, record: dict[str, Any], pages: Mapping[str, bytes]
+    folder: Location, predictor: Predictor, record: dict[str, Any], pages: Mapping[str, bytes]
 ) -> None:
     networks = predictor.networks
     forests = {name: trees for name, trees in (("trees", predictor.trees), ("late", predictor.late)) if trees}
@@ -69,7 +69,7 @@ def save_model(
     MODEL.write(folder, content, files, pages)
 
 
-def load_model(folder: Path) -> tuple[Predictor, dict[str, Any]]:
+def load_model(folder: Location) -> tuple[Predictor, dict[str, Any]]:
     content, files = MODEL.read(folder)
 
     def forest(name: str) -> Trees:
@@ -108,7 +108,7 @@ def _weights_file(design: Design, fold: int) -> str:
     return f"{'network' if design.adapt == 'full' else 'adapter'}-{fold}.safetensors"
 
 
-def save_base(folder: Path, base: Base, record: dict[str, Any], pages: Mapping[str, bytes]) -> None:
+def save_base(folder: Location, base: Base, record: dict[str, Any], pages: Mapping[str, bytes]) -> None:
     content = {"record": record, "base": TypeAdapter(Base).dump_python(base, exclude={"weights", "head"})}
     files = {
         name: safetensors.numpy.save(own)
@@ -118,7 +118,7 @@ def save_base(folder: Path, base: Base, record: dict[str, Any], pages: Mapping[s
     BASE.write(folder, content, files, pages)
 
 
-def load_base(folder: Path) -> tuple[Base, dict[str, Any]]:
+def load_base(folder: Location) -> tuple[Base, dict[str, Any]]:
     content, files = BASE.read(folder)
     arrays = {name: safetensors.numpy.load(own) for name, own in files.items()}
     base = content["base"] | {"weights": arrays[BACKBONE], "head": arrays.get(HEAD, {})}

@@ -59,6 +59,11 @@ class Folds:
         label = self.label if self.target.outputs == 1 else self.label[:, output : output + 1]
         return replace(self, target=self.target.only(output), label=label)
 
+    def among(self, rows: Array) -> "Folds":
+        """For one who has these training rows and no others."""
+        own = {name: getattr(self, name)[rows] for name in ("label", "weight", "fold", "half", "auxiliary")}
+        return replace(self, rows=np.arange(len(rows)), extra=rows[:0], **own)
+
     def sample(self, rows: Array, most: int) -> Array:
         """About so many rows. A rare event keeps all of its own."""
         rare = self.label[rows, 0] == 1 if self.target.task == "binary" else np.zeros(len(rows), bool)

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from ledgerformer.data.arrays import Array, on_disk
 from ledgerformer.data.dataset import Dataset
+from ledgerformer.data.shards import shard_of
 from ledgerformer.data.tokeniser import Block
 from ledgerformer.model.batches import batcher_of
 from ledgerformer.model.batches.batcher import Batcher
@@ -37,6 +38,7 @@ class Feeder:
         self.backbone, self.side = (
             batcher_of(data, shape, hidden) for shape in (design.backbone, design.side)
         )
+        self.data, self.design, self.hidden = data, design, hidden
         self.table = table  # [examples, columns]
         self.vectors: Array | None = None  # [examples, size] of a frozen backbone, once they are known
         self.graphs = [NeighbourBatcher(data, name, hidden) for name in design.graphs]
@@ -45,6 +47,12 @@ class Feeder:
     def lead(self) -> Batcher:
         """The batcher whose costs decide how examples are grouped."""
         return self.backbone if self.backbone.plans and self.vectors is None else self.side
+
+    def only(self, rows: Array) -> "Feeder":
+        """A copy for a worker that has these examples alone."""
+        own = Feeder(shard_of(self.data, rows), self.design, self.hidden, None)
+        own.table, own.vectors = (None if a is None else a[rows] for a in (self.table, self.vectors))
+        return own
 
     def freeze(self, encoder: Encoder, rows: Array) -> None:
         self.vectors = on_disk((len(self.backbone.data), encoder.size), np.float32)
@@ -88,6 +96,10 @@ def vectors(trained: Networks, data: Dataset, rows: Array, device: str) -> Array
     network = restored(trained, 0, device)
     encoder = network.backbone or network.side
     return encode(encoder, batcher_of(data, encoder.shape, trained.hidden), rows)
+
+
+def every_vector(trained: Networks, device: str, data: Dataset) -> Array:
+    return vectors(trained, data, np.arange(len(data)), device)
 
 
 def base_vectors(shape: Shape, weights: Mapping[str, Array], data: Dataset, device: str) -> Array:
@@ -169,10 +181,15 @@ def restored(trained: Networks, fold: int, device: str) -> Network:
     return cast(Network, trained.ready[fold, device])
 
 
-def _over_chunks(job: Callable[[Array], None], batcher: Batcher, rows: Array, module: nn.Module) -> None:
+def chunks_for(batcher: Batcher, rows: Array, module: nn.Module) -> list[Array]:
     chunks = batcher.chunks(rows)
-    if next(module.parameters()).is_cuda:
-        chunks = [np.concatenate(chunks[at : at + GPU_CHUNKS]) for at in range(0, len(chunks), GPU_CHUNKS)]
+    if not next(module.parameters()).is_cuda:
+        return chunks
+    return [np.concatenate(chunks[at : at + GPU_CHUNKS]) for at in range(0, len(chunks), GPU_CHUNKS)]
+
+
+def _over_chunks(job: Callable[[Array], None], batcher: Batcher, rows: Array, module: nn.Module) -> None:
+    chunks = chunks_for(batcher, rows, module)
     with torch_threads(len(chunks)) as each:
         each(job, chunks)
 

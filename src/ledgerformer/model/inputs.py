@@ -2,12 +2,14 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
-from ledgerformer.data.arrays import Array, on_disk
+from ledgerformer.data.arrays import Array, on_disk, taken
 from ledgerformer.data.dataset import Dataset, Schema, Tables
 from ledgerformer.data.fields import Number
+from ledgerformer.data.shards import gathered
 from ledgerformer.data.source import fold
 from ledgerformer.data.store import fingerprint
 from ledgerformer.errors import InputError, suggest
@@ -15,6 +17,7 @@ from ledgerformer.features.aggregates import Aggregates, Feature
 from ledgerformer.model.base import Base
 from ledgerformer.model.targets import Target
 from ledgerformer.progress import Progress, silent
+from ledgerformer.spec import TrainOptions
 
 
 @dataclass(frozen=True)
@@ -36,7 +39,7 @@ class Inputs:
     def columns(self, aggregates: Aggregates, rows: Array) -> Array:
         """The matrix of some of the aggregates."""
         place = {feature.name: at for at, feature in enumerate(self.aggregates.features)}
-        return np.stack([self.matrix[rows, place[feature.name]] for feature in aggregates.features]).T
+        return taken(self.matrix, rows, [place[feature.name] for feature in aggregates.features])
 
     def widened(self, features: list[Feature], values: Array) -> "Inputs":
         matrix = on_disk((self.matrix.shape[1] + len(features), len(values)), np.float32).T
@@ -63,8 +66,8 @@ class Inputs:
         )
         others = (plan.keys[rows] for plan in data.plans.values())
         rows = rows[np.lexsort((*ties, *others, data.as_of[rows], data.customers[rows]))]
-        aggregates, matrix = Aggregates.learn(
-            data, rows, np.column_stack([*outcomes.contrasts(rows).values()])
+        aggregates, matrix = _aggregates(
+            tables.task.train, data, rows, np.column_stack([*outcomes.contrasts(rows).values()])
         )
         if not aggregates.features:
             raise InputError(
@@ -74,6 +77,23 @@ class Inputs:
         progress("Reading", 1.0)
         target = Target.learn(outcomes, rows, tables.task.decisions.horizon, tables.task.policy.top_k)
         return cls(data, aggregates, matrix, rows, monotone, target, outcomes.auxiliary.shape[1])
+
+
+def _aggregates(options: TrainOptions, data: Dataset, rows: Array, labels: Array) -> tuple[Aggregates, Array]:
+    if not options.workers:
+        return Aggregates.learn(data, rows, labels)
+
+    class Spread(Aggregates):
+        def compute(self, data: Dataset, rows: Array) -> Array:
+            job = partial(_computed, Aggregates(**vars(self)))
+            return gathered(options, data, job, gpu=False, by_column=True)
+
+    aggregates, matrix = Spread.learn(data, rows, labels)
+    return Aggregates(**vars(aggregates)), matrix
+
+
+def _computed(aggregates: Aggregates, data: Dataset) -> Array:
+    return aggregates.compute(data, np.arange(len(data)))
 
 
 def _resolve(monotone: Mapping[str, int], schema: Schema) -> dict[str, int]:

@@ -9,6 +9,7 @@ from typing import Any
 
 from ledgerformer.errors import InputError
 from ledgerformer.files import require_free, staged
+from ledgerformer.remote import Location
 
 
 @dataclass(frozen=True)
@@ -17,11 +18,15 @@ class Format:
     version: int
     command: str  # that writes such a folder
 
-    def holds(self, folder: Path) -> bool:
+    def holds(self, folder: Location) -> bool:
         return (folder / f"{self.name}.json").exists()
 
     def write(
-        self, folder: Path, content: dict[str, Any], files: Mapping[str, bytes], pages: Mapping[str, bytes]
+        self,
+        folder: Location,
+        content: dict[str, Any],
+        files: Mapping[str, bytes],
+        pages: Mapping[str, bytes],
     ) -> None:
         """`pages` are files for people, which reading does not need."""
         manifest = {
@@ -38,7 +43,7 @@ class Format:
                 (draft / name).write_bytes(own)
             self.require_replaceable(folder)
 
-    def read(self, folder: Path) -> tuple[dict[str, Any], dict[str, bytes]]:
+    def read(self, folder: Location) -> tuple[dict[str, Any], dict[str, bytes]]:
         manifest = self._manifest(folder)
         files = {name: _read(folder / Path(name).name) for name in manifest["files"]}
         for name, content in files.items():
@@ -46,7 +51,7 @@ class Format:
                 raise _damaged(folder / name, "its checksum is wrong")
         return manifest, files
 
-    def require_replaceable(self, folder: Path) -> None:
+    def require_replaceable(self, folder: Location) -> None:
         """Refuse a target that holds anything but an earlier folder of this format."""
         try:
             manifest = self._manifest(folder)
@@ -55,7 +60,7 @@ class Format:
             ours = []
         require_free(folder, [folder / name for name in ours])
 
-    def _manifest(self, folder: Path) -> dict[str, Any]:
+    def _manifest(self, folder: Location) -> dict[str, Any]:
         path = folder / f"{self.name}.json"
         if not self.holds(folder):
             raise InputError(
@@ -79,14 +84,14 @@ class Format:
         return manifest
 
 
-def _read(path: Path) -> bytes:
+def _read(path: Location) -> bytes:
     try:
         return path.read_bytes()
     except OSError as error:
         raise _damaged(path, f"it cannot be read ({error.strerror})") from None
 
 
-def _damaged(path: Path, cause: str) -> InputError:
+def _damaged(path: Location, cause: str) -> InputError:
     return InputError(f"{path}: the folder is damaged: {cause}. Copy it again, or train into a new one.")
 
 

@@ -11,6 +11,7 @@ from ledgerformer.model.batches import batcher_of
 from ledgerformer.model.batches.batcher import Batcher
 from ledgerformer.model.batches.pragma import PragmaBatcher
 from ledgerformer.model.batches.sequences import Merged
+from ledgerformer.model.draws import overlong
 from ledgerformer.nn.design import Shape
 from ledgerformer.training.objectives import SLICES
 
@@ -79,7 +80,7 @@ class Futures(Lessons):
         return np.asarray(np.minimum(-(-self.sizes[rows] // CUT_OFF_EVENTS), MAX_CUT_OFFS))
 
     def draws(self) -> Array:
-        return np.asarray(self.sizes > 1, np.int64)
+        return np.asarray((self.sizes > 1) & ~overlong(self.whole, np.arange(len(self.data))), np.int64)
 
     def costs(self) -> Array:
         count = self._cut_offs(slice(None))

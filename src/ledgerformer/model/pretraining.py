@@ -2,18 +2,22 @@
 
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from itertools import count
 from typing import Any
 
 import numpy as np
 import torch
 
+from ledgerformer.cluster import joined
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.dataset import Dataset, Tables
+from ledgerformer.data.shards import shard_of
 from ledgerformer.errors import InputError
 from ledgerformer.features.choices import windows_of
 from ledgerformer.model.base import Base
+from ledgerformer.model.crews import Seat, on_crew, step_scale
 from ledgerformer.model.designs import backbone_shape
 from ledgerformer.model.folds import held_share
 from ledgerformer.model.inference import arrays, predict, seeded, torch_threads
@@ -22,6 +26,7 @@ from ledgerformer.model.pretexts import LESSONS, Lessons
 from ledgerformer.nn.network import encoder_of
 from ledgerformer.progress import Progress
 from ledgerformer.spec import Task
+from ledgerformer.training.feeding import Part
 from ledgerformer.training.loop import (
     Diverged,
     Recipe,
@@ -33,6 +38,7 @@ from ledgerformer.training.loop import (
     to_device,
 )
 from ledgerformer.training.objectives import PRETEXTS, Pretext
+from ledgerformer.training.team import Team
 
 log = logging.getLogger("ledgerformer")
 DEFAULTS = {
@@ -52,6 +58,8 @@ STEPS_PER_EPOCH, BATCH_CUSTOMERS = 20, 256
 CHECKS, LONGEST_SPAN, HELD_BATCHES = 10, 500, 3
 TEACHER_STEPS = 200  # a moving average of 0.995
 COLLAPSED = 0.01
+
+Weights = tuple[dict[str, Array], dict[str, Array]]  # of the encoder, and of the objective's head
 
 
 def objective_of(task: Task) -> str:
@@ -87,14 +95,10 @@ def fit_base(tables: Tables, journal: Journal, progress: Progress) -> Base:
         raise InputError(
             f"Too few customers have events to pretrain on{window}. Add events, or check pretrain.until."
         )
-    objective = seeded(lambda: PRETEXTS[name](encoder_of(shape)), task.train.seed).to(
-        pick_device(task.train.device)
-    )
-    with torch_threads(1):
-        try:
-            weights, head = _train(task, objective, lessons, draws[~is_held], held, journal, progress)
-        except Diverged as error:
-            raise journal.diverged(error, "pretrain.rate") from None
+    try:
+        weights, head = _fit(task, lessons, draws[~is_held], held, journal, partial(progress, "Pretraining"))
+    except Diverged as error:
+        raise journal.diverged(error, "pretrain.rate") from None
     if journal.logs["base"][-1]["spread"] < COLLAPSED:
         log.warning("The embeddings have collapsed: customers get almost one vector. Lower pretrain.rate.")
     schema = replace(data.schema, profile=data.schema.profile if "profile" in shape.tables else None)
@@ -112,24 +116,32 @@ def fit_base(tables: Tables, journal: Journal, progress: Progress) -> Base:
     )
 
 
-def _steps(lessons: Lessons, draws: Array, least: int) -> int:
-    wanted = max(
-        lessons.costs()[draws].sum() / lessons.whole.step_budget, len(draws) / BATCH_CUSTOMERS, least
-    )
-    return int(max(min(wanted, len(draws) // lessons.fewest), 1))
+def _steps(lessons: Lessons, draws: Array, least: int, scale: int = 1, parts: int = 1) -> int:
+    fewest = max(lessons.costs()[draws].sum() / lessons.whole.step_budget, len(draws) / BATCH_CUSTOMERS)
+    return int(max(min(max(fewest / scale, least), len(draws) // (lessons.fewest * parts)), 1))
 
 
-def _train(
+@dataclass(frozen=True)
+class Syllabus:
+    """What is settled, from all customers, before a base trains."""
+
+    objective: str
+    draws: Array
+    per_epoch: int
+    recipe: Recipe
+    held: list[tuple[Any, ...]]
+
+
+def _fit(
     task: Task,
-    objective: Pretext,
     lessons: Lessons,
     draws: Array,
     held: list[tuple[Any, ...]],
     journal: Journal,
-    progress: Progress,
-) -> tuple[dict[str, Array], dict[str, Array]]:
-    """The weights of the encoder, and of the objective's head."""
-    options, seed, per_epoch = task.pretrain, task.train.seed, _steps(lessons, draws, STEPS_PER_EPOCH)
+    report: Callable[[float], None],
+) -> Weights:
+    options, train, name, data = task.pretrain, task.train, objective_of(task), lessons.data
+    per_epoch = _steps(lessons, draws, STEPS_PER_EPOCH, step_scale(train, lessons.shape.width), train.parts)
     epochs = options.epochs or min(max(round(STEPS / per_epoch), 1), MAX_EPOCHS)
     steps = options.steps or epochs * per_epoch
     recipe = Recipe(
@@ -137,32 +149,64 @@ def _train(
         check_every=min(-(-steps // CHECKS), LONGEST_SPAN),
         rate=options.rate or default_rate(lessons.shape.width),
         decay=0.05,
-        averaging=TEACHER_STEPS
-        if objective_of(task) == "future"
-        else min(max(steps // 20, 1), TEACHER_STEPS),
-        seed=seed,
+        averaging=TEACHER_STEPS if name == "future" else min(max(steps // 20, 1), TEACHER_STEPS),
+        seed=train.seed,
+        parts=train.parts,
+        recompute=train.recompute,
+        compile=train.compile,
     )
+    job = partial(_train, Syllabus(name, draws, per_epoch, recipe, held))
+
+    def shard(team: Team) -> tuple[Lessons, Seat]:
+        seat = Seat.of(data.customers, train.parts, team)
+        return LESSONS[name](shard_of(data, seat.rows), lessons.shape, lessons.window), seat
+
+    with joined(train) as cluster:
+        if cluster:
+            return on_crew(
+                cluster, partial(job, "cuda" if cluster.gpus else "cpu"), shard, journal, ["base"], report
+            )
+    with torch_threads(1):
+        return job(train.device, (lessons, Seat.of(data.customers, train.parts)), journal, report)
+
+
+def _train(
+    syllabus: Syllabus,
+    device: str,
+    shard: tuple[Lessons, Seat],
+    journal: Journal,
+    report: Callable[[float], None],
+) -> Weights:
+    (lessons, seat), recipe, held, per_epoch = shard, syllabus.recipe, syllabus.held, syllabus.per_epoch
+    objective = seeded(lambda: PRETEXTS[syllabus.objective](encoder_of(lessons.shape)), recipe.seed)
     weights: list[dict[str, Array]] = []
-    untrained = _held_out(objective.eval(), held)["held_out_loss"]
+    untrained = _held_out(objective.to(pick_device(device)).eval(), held)["held_out_loss"]
     objective.train()
 
     def check(average: Pretext, step: int, loss: float, state: Callable[[], State]) -> bool:
-        figures = {"step": step, "loss": loss, **_held_out(average, held)}
+        figures, last = {"step": step, "loss": loss, **_held_out(average, held)}, step == recipe.steps
         require_sane(figures["held_out_loss"], untrained, step)
         # The last step needs no checkpoint: the base is written next.
-        journal.keep("base", figures, state() if journal.folder and step < steps else None)
-        weights.extend(arrays(part.state_dict()) for part in (average.encoder, average.head) if step == steps)
+        journal.keep("base", figures, state() if journal.keeps and not last else None)
+        weights.extend(arrays(part.state_dict()) for part in (average.encoder, average.head) if last)
         return True
 
     def feed(done: int) -> Iterator[Any]:
         for epoch in count(done // per_epoch):
-            chunks = np.array_split(np.random.default_rng([seed, epoch]).permutation(draws), per_epoch)
+            rng = np.random.default_rng([recipe.seed, epoch])
+            chunks = np.array_split(rng.permutation(syllabus.draws), per_epoch)
             for at in range(max(done - epoch * per_epoch, 0), per_epoch):
-                progress("Pretraining", (epoch * per_epoch + at) / steps)
-                yield lessons.batch(chunks[at], np.random.default_rng([seed, epoch, at + 1]))
+                report(min((epoch * per_epoch + at) / recipe.steps, 1.0))
+                parts = []
+                for number, rows in seat.parts(chunks[at]):
+                    rng = np.random.default_rng([recipe.seed, epoch, at + 1, number])
+                    parts.append(
+                        Part(number, lessons.batch(seat.places(rows), rng), len(rows) / len(chunks[at]))
+                    )
+                yield parts
 
-    fit(objective, feed, recipe, check, journal.restore("base"))
-    progress("Pretraining", 1.0)
+    fit(objective, feed, recipe, check, journal.restore("base"), team=seat.team)
+    report(1.0)
     return weights[0], weights[1]
 
 

@@ -1,12 +1,12 @@
 """The task file as plain keys: YAML, overrides, and paths relative to the file."""
 
 from collections.abc import Iterable
-from pathlib import Path
 from typing import Any
 
 import yaml
 
 from ledgerformer.errors import InputError
+from ledgerformer.remote import Location, Remote, located
 
 MAX_BYTES = 256_000
 
@@ -27,7 +27,7 @@ class _Loader(yaml.SafeLoader):
 _Loader.add_constructor("tag:yaml.org,2002:bool", lambda _, node: node.value)
 
 
-def read_yaml(path: Path, kind: str) -> dict[str, Any]:
+def read_yaml(path: Location, kind: str) -> dict[str, Any]:
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"{path}: a {kind} has at most {MAX_BYTES:,} bytes. Is this a table?")
@@ -48,7 +48,7 @@ def read_yaml(path: Path, kind: str) -> dict[str, Any]:
     return keys
 
 
-def read_keys(path: Path, settings: Iterable[str]) -> dict[str, Any]:
+def read_keys(path: Location, settings: Iterable[str]) -> dict[str, Any]:
     keys = read_yaml(path, "task file")
     override(keys, settings)
     streams = keys.get("streams")
@@ -58,13 +58,20 @@ def read_keys(path: Path, settings: Iterable[str]) -> dict[str, Any]:
         keys.get("examples"),
     ]:
         if isinstance(table, dict) and isinstance(table.get("path"), str):
-            table["path"] = path.parent / Path(table["path"]).expanduser()
+            table["path"] = _from(path, table["path"])
     if isinstance(examples := keys.get("examples"), dict):
         champion = examples.get("champion")
         if isinstance(folder := champion.get("model") if isinstance(champion, dict) else champion, str):
             others = champion if isinstance(champion, dict) else {}
-            examples["champion"] = others | {"model": path.parent / Path(folder).expanduser()}
+            examples["champion"] = others | {"model": _from(path, folder)}
+    if isinstance(train := keys.get("train"), dict) and isinstance(train.get("prepared"), str):
+        train["prepared"] = _from(path, train["prepared"])
     return keys
+
+
+def _from(task_file: Location, path: str) -> Location:
+    found = located(path)
+    return found if isinstance(found, Remote) or found.is_absolute() else task_file.parent / found
 
 
 def override(keys: dict[str, Any], settings: Iterable[str]) -> None:

@@ -3,13 +3,13 @@
 import re
 from collections.abc import Iterable
 from datetime import date, datetime
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from zoneinfo import available_timezones
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, model_validator
 
 from ledgerformer.errors import InputError
+from ledgerformer.remote import Location, PathLike, located
 from ledgerformer.spec.file import read_keys
 from ledgerformer.spec.forecast import Forecast
 from ledgerformer.spec.section import KeyProblem, Section
@@ -41,11 +41,17 @@ def _zone(name: str) -> str:
 
 
 def _source(source: Any) -> Any:
-    if isinstance(source, str | Path):
-        return Path(source).expanduser()
+    if isinstance(source, str | Location):
+        return located(source)
     if type(source).__name__ not in ("DataFrame", "LazyFrame"):
         raise ValueError(f"expected a path, or a pandas or Polars frame, not {type(source).__name__}.")
     return source
+
+
+def _folder(path: Any) -> Location:
+    if not isinstance(path, str | Location):
+        raise ValueError(f"expected the path of a folder, not {type(path).__name__}.")
+    return located(path)
 
 
 def _listed(value: Any) -> Any:
@@ -57,8 +63,9 @@ Names = Annotated[list[str], BeforeValidator(_listed)]
 Source = Annotated[
     Any,
     AfterValidator(_source),
-    PlainSerializer(lambda source: source.name if isinstance(source, Path) else "(frame)", when_used="json"),
+    PlainSerializer(lambda path: path.name if isinstance(path, Location) else "(frame)", when_used="json"),
 ]
+Folder = Annotated[Any, AfterValidator(_folder), PlainSerializer(lambda path: path.name, when_used="json")]
 
 
 class Table(Section):
@@ -120,7 +127,7 @@ class Champion(Section):
 
     column: str | None = None
     higher: Literal["safer", "riskier"] | None = None
-    model: Annotated[Path, PlainSerializer(lambda path: path.name, when_used="json")] | None = None
+    model: Folder | None = None
 
     @model_validator(mode="after")
     def _is_whole(self) -> Self:
@@ -130,7 +137,7 @@ class Champion(Section):
 
 
 def _champion(value: Any) -> Any:
-    return {"model": value} if isinstance(value, str | Path) else value
+    return {"model": value} if isinstance(value, str | Location) else value
 
 
 class Examples(Table):
@@ -203,6 +210,24 @@ class TrainOptions(Section):
     epochs: int | None = Field(default=None, ge=1)
     rate: float | None = Field(default=None, gt=0)
     device: Literal["auto", "cpu", "cuda"] = "auto"
+    workers: int | None = Field(default=None, ge=1, le=1_024)
+    accumulate: int = Field(default=1, ge=1, le=256)
+    recompute: bool | None = None
+    compile: bool = False
+    # These say where a run happens, and not what it gives, so a model does not record them.
+    address: str | None = Field(default=None, exclude=True)
+    prepared: Folder | None = Field(default=None, exclude=True)
+
+    @model_validator(mode="after")
+    def _is_whole(self) -> Self:
+        if self.address and not self.workers:
+            raise KeyProblem(("workers",), "train.address names a cluster, so say how many workers to use.")
+        return self
+
+    @property
+    def parts(self) -> int:
+        """Of each training step."""
+        return (self.workers or 1) * self.accumulate
 
 
 class Task(Section):
@@ -258,9 +283,9 @@ class Task(Section):
         return self
 
     @classmethod
-    def load(cls, path: str | Path, settings: Iterable[str] = ()) -> Self:
+    def load(cls, path: PathLike, settings: Iterable[str] = ()) -> Self:
         """Read a task file. Each setting is `a.b=value`, and overrides the file."""
-        keys = read_keys(Path(path), settings)
+        keys = read_keys(located(path), settings)
         try:
             return cls(**keys)
         except InputError as error:

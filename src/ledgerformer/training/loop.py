@@ -2,7 +2,8 @@
 
 import copy
 import statistics
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,10 +12,14 @@ import torch
 from torch import Tensor, nn
 
 from ledgerformer.errors import InputError
-from ledgerformer.training.muon import Muon
+from ledgerformer.training.feeding import Part, prefetched
+from ledgerformer.training.feeding import to_device as to_device
+from ledgerformer.training.layers import adapted
+from ledgerformer.training.steps import Optimiser
+from ledgerformer.training.team import ALONE, Team
 
 WARM_UP = 20  # steps
-MUON_RATE = 5 / 3  # as a multiple of the recipe's
+RECOMPUTED_WEIGHTS = 50_000_000  # by default, a network of so many recomputes its layers on a GPU
 
 
 State = dict[str, Any]  # NumPy arrays by name
@@ -38,6 +43,9 @@ class Recipe:
     decay: float
     averaging: int  # the weights that are judged and kept are an average over about this many steps
     seed: int
+    parts: int = 1  # of a step, over all workers
+    recompute: bool | None = None
+    compile: bool = False
 
 
 def default_rate(width: int) -> float:
@@ -59,16 +67,6 @@ def gains_from_bf16(network: nn.Module) -> bool:
     return bool(torch.cpu._is_avx512_bf16_supported()) and statistics.median(widths) >= 128
 
 
-def to_device(value: Any, device: torch.device) -> Any:
-    """Turn the arrays of a nested tuple into tensors."""
-    if isinstance(value, np.ndarray):
-        return torch.from_numpy(value).to(device, non_blocking=True)
-    if isinstance(value, tuple):
-        parts = [to_device(part, device) for part in value]
-        return value._make(parts) if hasattr(value, "_make") else tuple(parts)
-    return value
-
-
 def fit(
     objective: nn.Module,
     batches: Callable[[int], Iterable[Any]],
@@ -77,63 +75,66 @@ def fit(
     resume: State | None = None,
     *,
     mixed: bool | None = None,
+    team: Team = ALONE,
+    prefetch: bool | None = None,
 ) -> None:
     """Train the unfrozen weights of `objective`, on their device.
 
-    `batches(n)` gives the batches after step n; None is a draw with nothing to learn from.
-    `check` gets the averaged objective, the step, the mean loss
+    `batches(n)` gives the batches after step n, each whole or as a list of this worker's parts. None is a
+    draw with nothing to learn from. `check` gets the averaged objective, the step, the mean loss
     and a call that returns the state, and says whether to go on. Training can `resume` from such a state.
     """
-    device = next(objective.parameters()).device
-    mixed = gains_from_bf16(objective) if mixed is None else mixed
+    device, in_parts = next(objective.parameters()).device, recipe.parts > 1
+    mixed, on_gpu = gains_from_bf16(objective) if mixed is None else mixed, device.type == "cuda"
     frozen = {id(weight): weight for weight in objective.parameters() if not weight.requires_grad}
     average = copy.deepcopy(objective, dict(frozen)).requires_grad_(False).eval()
-    weights: list[Tensor] = [p for p in objective.parameters() if id(p) not in frozen]
     averages: list[Tensor] = [p for p in average.parameters() if id(p) not in frozen]
-    layers = [m.weight for m in objective.modules() if isinstance(m, nn.Linear) and m.weight.requires_grad]
-    hidden = dict.fromkeys(weight for weight in layers if min(weight.shape) > 8)
-    muon = Muon(hidden, recipe.decay, torch.bfloat16 if mixed else torch.float32)
-    others = [p for p in weights if p not in hidden]
-    groups = [
-        {"params": [p for p in others if p.ndim > 1], "weight_decay": recipe.decay},
-        {"params": [p for p in others if p.ndim <= 1], "weight_decay": 0.0},
-    ]
-    adam = torch.optim.AdamW(groups, recipe.rate, betas=(0.9, 0.98), fused=True)
-    # AdamW would make its state at a weight's first gradient. Made now, it is always there to save.
-    for weight in others:
-        moments = {"exp_avg": torch.zeros_like(weight), "exp_avg_sq": torch.zeros_like(weight)}
-        adam.state[weight] = {"step": weight.new_zeros(()), **moments}
-    moving = [*weights, *averages, *muon.momenta, *(part for p in others for part in adam.state[p].values())]
+    optimiser = Optimiser(objective, recipe.decay, mixed, team, in_parts)
+    moving = [*optimiser.weights, *averages, *optimiser.moments]
+    momenta = [f"momentum.{at}" for at in range(len(optimiser.hidden))]
     noise, step = torch.Generator(device).manual_seed(recipe.seed), 0
 
     def state() -> State:
-        arrays = {str(at): tensor.detach().cpu().numpy() for at, tensor in enumerate(moving)}
+        arrays = {str(at): team.kept(tensor) for at, tensor in enumerate(moving)}
+        arrays |= zip(momenta, team.collected(optimiser.momenta, optimiser.hidden), strict=True)
         return arrays | {"noise": noise.get_state().numpy(), "step": np.array([step])}
 
+    def losses(parts: list[Part]) -> Iterator[Tensor]:
+        for part in parts:
+            if in_parts:  # so that it does not matter which worker has a part
+                noise.manual_seed(
+                    int(np.random.SeedSequence([recipe.seed, step, part.number]).generate_state(1)[0])
+                )
+            with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
+                loss = objective(to_device(part.batch, device), noise, average) * part.share
+            yield loss
+
     if resume:
-        for at, tensor in enumerate(moving):
-            tensor.detach().copy_(torch.tensor(resume[str(at)]).view_as(tensor))
+        names = [*map(str, range(len(moving))), *team.own(momenta)]
+        for name, tensor in zip(names, [*moving, *optimiser.momenta], strict=True):
+            tensor.detach().copy_(torch.tensor(resume[name]).view_as(tensor))
         noise.set_state(torch.tensor(resume["noise"]))
         step = int(resume["step"][0])
-    losses = []
-    for step, batch in zip(range(step + 1, recipe.steps + 1), batches(step), strict=False):  # noqa: B020
-        rate = recipe.rate * min(1.0, step / WARM_UP)
-        for group in adam.param_groups:
-            group["lr"] = rate
-        if batch is not None:
-            with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
-                loss = objective(to_device(batch, device), noise, average)
-            objective.zero_grad()
-            loss.backward()
-            nn.utils.clip_grad_norm_(weights, 1.0, foreach=True)
-            adam.step()
-            muon.step(MUON_RATE * rate)
-            losses.append(loss.detach())
-        with torch.no_grad():
-            torch._foreach_lerp_(averages, weights, max(1 / recipe.averaging, 3 / (step + 2)))
-        if step % recipe.check_every == 0 or step == recipe.steps:
-            mean, losses = torch.stack(losses or [weights[0].new_zeros(())]).mean(), []
-            if not (mean + nn.utils.get_total_norm(weights)).isfinite():
-                raise Diverged(f"The loss turned NaN by step {step}.")
-            if not check(average, step, mean.item(), state):
-                return
+    large = sum(map(Tensor.numel, objective.parameters())) >= RECOMPUTED_WEIGHTS
+    with ExitStack() as stack:
+        recompute = on_gpu and large if recipe.recompute is None else recipe.recompute
+        stack.enter_context(adapted(objective, recompute, recipe.compile))
+        source, found = batches(step), []
+        if on_gpu if prefetch is None else prefetch:  # on a CPU, the thread would take a core from the step
+            source = stack.enter_context(closing(prefetched(source, device)))
+        for step, batch in zip(range(step + 1, recipe.steps + 1), source, strict=False):  # noqa: B020
+            parts = [
+                own
+                for own in (batch if isinstance(batch, list) else [Part(0, batch)])
+                if own.batch is not None
+            ]
+            if parts or in_parts:
+                found.append(optimiser.step(losses(parts), recipe.rate * min(1.0, step / WARM_UP)))
+            with torch.no_grad():
+                torch._foreach_lerp_(averages, optimiser.weights, max(1 / recipe.averaging, 3 / (step + 2)))
+            if step % recipe.check_every == 0 or step == recipe.steps:
+                mean, found = team.add_up(torch.stack(found or [averages[0].new_zeros(())]).mean()), []
+                if not (mean + nn.utils.get_total_norm(optimiser.weights)).isfinite():
+                    raise Diverged(f"The loss turned NaN by step {step}.")
+                if not check(average, step, mean.item(), state):
+                    return

@@ -21,6 +21,8 @@ class Muon:
             groups[matrix.shape].append(matrix)
         self.groups, self.decay, self.precision = list(groups.values()), decay, precision
         self.momenta = [group[0].new_zeros(len(group), *group[0].shape) for group in self.groups]
+        pairs = (zip(group, own, strict=True) for group, own in zip(self.groups, self.momenta, strict=True))
+        self.momentum = {matrix: view for own in pairs for matrix, view in own}
 
     @torch.no_grad()
     def step(self, rate: float) -> None:
