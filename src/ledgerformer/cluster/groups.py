@@ -1,6 +1,6 @@
 """One job on a group of workers that talk to each other, under Ray Train, which replaces those that die."""
 
-import socket
+import ipaddress
 import tempfile
 import threading
 import uuid
@@ -142,9 +142,7 @@ class _SharedDevices(Backend):
 
 
 @dataclass
-class TorchGroup(BackendConfig):
-    """Ray Train's own starts torch's rendezvous on every interface. This one binds the node's address."""
-
+class _OneMachine(BackendConfig):
     gpus: bool = False
 
     @property
@@ -159,20 +157,26 @@ class TorchGroup(BackendConfig):
     def _connected(self) -> Iterator[None]:
         import torch
         from ray.train.torch import get_device
-        from torch import distributed
 
-        context, host = ray.train.get_context(), ray.util.get_node_ip_address()  # type: ignore[no-untyped-call]
-        rank, size = context.get_world_rank(), context.get_world_size()
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        server = socket.create_server((host, 0), family=family) if rank == 0 else None
-        host, port = broadcast_from_rank_zero(server and server.getsockname()[:2])
-        store = distributed.TCPStore(  # type: ignore[attr-defined]
-            host, port, size, is_master=rank == 0, master_listen_fd=server.detach() if server else None
-        )
+        context = ray.train.get_context()
         if self.gpus:
             torch.cuda.set_device(get_device())
-        distributed.init_process_group(
-            "nccl" if self.gpus else "gloo", store=store, rank=rank, world_size=size
-        )
-        yield
-        distributed.destroy_process_group()
+        with tempfile.TemporaryDirectory() as scratch:
+            torch.distributed.init_process_group(
+                "nccl" if self.gpus else "gloo",
+                broadcast_from_rank_zero(f"file://{scratch}/meeting"),
+                rank=context.get_world_rank(),
+                world_size=context.get_world_size(),
+            )
+            yield
+            torch.distributed.barrier()
+            torch.distributed.destroy_process_group()
+
+
+def torch_group(cluster: Cluster) -> BackendConfig:
+    """Ray Train's own way for torch's workers to meet listens on every interface, so loopback uses a file."""
+    if ipaddress.ip_address(ray.util.get_node_ip_address()).is_loopback:  # type: ignore[no-untyped-call]
+        return _OneMachine(cluster.gpus)
+    from ray.train.torch import TorchConfig
+
+    return TorchConfig()

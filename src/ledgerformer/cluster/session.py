@@ -64,6 +64,7 @@ def local_ray(workers: int) -> Iterator[None]:
     import polars as pl
     import ray
     from ray._private import node, ray_constants
+    from ray.experimental import internal_kv
 
     loopback = socket.if_indextoname(1)
     environment = {
@@ -91,6 +92,10 @@ def local_ray(workers: int) -> Iterator[None]:
                 log_to_driver=False,
                 _temp_dir=sockets,
             )
+        # Ray Train would wait for that process's address.
+        internal_kv._internal_kv_put(
+            ray_constants.DASHBOARD_ADDRESS, "", namespace=ray_constants.KV_NAMESPACE_DASHBOARD
+        )
         yield
 
 

@@ -90,7 +90,7 @@ def on_crew(
     report: Callable[[float], None],
 ) -> R:
     """Run a job that trains the networks of these names, and can resume from its journal."""
-    from ledgerformer.cluster.groups import TorchGroup, together
+    from ledgerformer.cluster.groups import together, torch_group
 
     def work(own: T, member: "Member") -> tuple[R, dict[str, Log]]:
         relay, said = _Relay(member), 0.0
@@ -108,7 +108,7 @@ def on_crew(
 
     notes = {name: note for name in names if (note := journal.load(name))}
     result, logs = together(
-        cluster, TorchGroup(cluster.gpus), work, lambda rank: shard(Team(rank, cluster.workers)), notes, hear
+        cluster, torch_group(cluster), work, lambda rank: shard(Team(rank, cluster.workers)), notes, hear
     )
     journal.logs |= logs
     report(1.0)

@@ -82,7 +82,7 @@ def fit_predictor(
     # training row of its customer, so it is scored by the fold that held the customer out, if one did.
     fold, everything, heads = own.fold.copy(), np.arange(len(data)), np.full(outcomes.auxiliary.shape, np.nan)
     fold[valid], fold[test] = -1, -1
-    if len(rest := np.setdiff1d(everything[fold < own.count], own.rows)):
+    if len(rest := everything[(fold < own.count) & np.isnan(margins[NETWORK, :, 0])]):
         if networks.table:  # which only this process has
             each = inference.margins(networks, data, rest, device, inputs.columns(networks.table, rest))
         else:

@@ -80,7 +80,7 @@ class Course:
 
 
 def fit_networks(lesson: Lesson, progress: Progress) -> tuple[Networks, Array]:
-    """The networks, and the out-of-fold margins of the rows that some fold held out."""
+    """The networks, and the out-of-fold margins of the rows that some fold was judged on."""
     progress("Network", 0.0)
     inputs, folds, design, base = lesson.inputs, lesson.folds, lesson.design, lesson.base
     columns = [
@@ -159,7 +159,8 @@ def _course(lesson: Lesson, batcher: Batcher, fold: int, network: Network, scale
         recompute=options.recompute,
         compile=options.compile,
     )
-    held = np.concatenate(batcher.chunks(folds.held(fold)))
+    held = folds.held(fold)
+    held = np.concatenate(batcher.chunks(held[~overlong(batcher, held)]))
     return Course(f"{lesson.name}-{fold}", network, draws, steps, recipe, held, folds.prior(fitted))
 
 
