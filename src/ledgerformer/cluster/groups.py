@@ -6,7 +6,7 @@ import threading
 import uuid
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Future, wait
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -17,7 +17,7 @@ from ray.train.collective import broadcast_from_rank_zero
 from ray.train.v2.api.data_parallel_trainer import DataParallelTrainer
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
-from ledgerformer.cluster.jobs import RESTARTS, kept_dying
+from ledgerformer.cluster.jobs import RESTARTS, kept_dying, received
 from ledgerformer.cluster.parcels import Parcel
 from ledgerformer.cluster.session import Cluster
 from ledgerformer.errors import InputError
@@ -60,7 +60,7 @@ class Member:
             ray.get(self.board.write.remote(name, note))
 
     def read(self, name: str) -> Any:
-        return ray.get(self.board.read.remote(name))
+        return received(self.board.read.remote(name))
 
 
 def together(
@@ -78,12 +78,15 @@ def together(
 
     def work() -> None:
         member = Member(rank := ray.train.get_context().get_world_rank(), len(shards), board)
-        with suppress(ray.exceptions.ActorDiedError):  # the board is gone once the driver has given up
-            try:
-                member.read(_RESULT)
-                member.write(_RESULT, sent.open()(shards[rank].open(), member))
-            except (InputError, ArithmeticError) as error:  # another try would end the same way
-                ray.get(board.write.remote(_ERROR, [error]))
+        try:
+            member.read(_ERROR)
+        except ray.exceptions.RayActorError:  # the driver has given up, and this restart ends the run
+            return
+        try:
+            member.write(_RESULT, sent.open()(shards[rank].open(), member))
+        except (InputError, ArithmeticError) as error:  # another try would end the same way
+            ray.get(board.write.remote(_ERROR, [error]))
+            raise
 
     with tempfile.TemporaryDirectory() as scratch:
         trainer = DataParallelTrainer(
@@ -112,7 +115,7 @@ def _follow(run: Future[Any], board: Any, hear: Callable[[str, Any], None]) -> A
     ended, result = False, None
     while not ended:
         ended = bool(wait([run], POLL_SECONDS).done)
-        for name, note in ray.get(board.news.remote()).items():
+        for name, note in received(board.news.remote()).items():
             if name == _ERROR:
                 raise note[0]
             if name == _RESULT:

@@ -1,5 +1,6 @@
 """One job over many items, here or on Ray."""
 
+import copy
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -40,15 +41,22 @@ def _on_ray(cluster: Cluster, job: Callable[[T], R], items: Iterable[T], gpu: bo
     try:
         for item in items:
             parcel = Parcel(item)
-            done = [ray.get(running.popleft())] if len(running) == cluster.workers else []
+            done = [received(running.popleft())] if len(running) == cluster.workers else []
             running.append(task.remote(name, sent, parcel))
             yield from done
         while running:
-            yield ray.get(running.popleft())
+            yield received(running.popleft())
     except ray.exceptions.RayTaskError as error:
         raise error.cause from error
     except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError) as error:
         raise kept_dying(error) from error
+
+
+def received(reference: Any) -> Any:
+    """A copy, as Ray's arrays lie in its shared memory, which is reused once we have left."""
+    import ray
+
+    return copy.deepcopy(ray.get(reference))
 
 
 def kept_dying(error: Exception) -> InputError:

@@ -44,7 +44,7 @@ def gathered(
     out = None
     for own, found in over_shards(options, data, job, rows, gpu):
         if len(own) == len(data) and rows is None:
-            return found if found.flags.writeable else found.copy("K")
+            return found
         if out is None:
             shape = (len(data), *found.shape[1:])
             out = on_disk(shape[::-1], found.dtype).T if by_column else on_disk(shape, found.dtype)

@@ -74,7 +74,7 @@ class _Relay(Journal):
 
     def load(self, name: str) -> tuple[Log, dict[str, Array]] | None:
         note: tuple[Log, dict[str, Array]] | None = self.member.read(name)
-        return note and (note[0], {key: own.copy() for key, own in note[1].items()})
+        return note
 
     def save(self, name: str, log: Log, state: Mapping[str, Array] | None) -> None:
         if state is not None:

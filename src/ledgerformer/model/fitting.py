@@ -13,6 +13,7 @@ from ledgerformer.data.shards import gathered
 from ledgerformer.errors import InputError
 from ledgerformer.model import inference
 from ledgerformer.model.base import Base
+from ledgerformer.model.batches import batcher_of
 from ledgerformer.model.boosting import fit_trees, quick_margins
 from ledgerformer.model.designs import design_of
 from ledgerformer.model.folds import Folds, held_share
@@ -147,8 +148,10 @@ def _network_folds(
     task, rows = tables.task, folds.rows
     lots = tables.customers.lots(base.seed if base else folds.seed)
     share = base.held_share if base else held_share(len(np.unique(tables.customers.codes[rows])))
-    cheap = design.backbone.encoder not in ("pragma", "nuformer") or design.adapt == "probe"
-    cheap &= sum(data.runs[name].growth(rows)[1].sum() for name in data.plans) < MANY_EVENTS
+    events = batcher_of(data, design.backbone).runs.growth(rows)[1].sum()
+    cheap = design.adapt == "probe" or (
+        design.backbone.encoder not in ("pragma", "nuformer") and events < MANY_EVENTS
+    )
     if task.model.fusion == "late":
         fold = np.select([lots < share / 4, lots > 1 - LATE_SHARE], [0, 1], -1)
     elif unseen[rows].all() and (cheap or task.train.folds):

@@ -1,6 +1,8 @@
 """Boosters as they grow: on one machine, or on workers that each have some of the rows."""
 
+import shutil
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -17,7 +19,7 @@ if TYPE_CHECKING:
     from ledgerformer.cluster.groups import Member
 
 MAX_ROUNDS, STRIDE, PATIENCE = 2_000, 20, 80
-PAGE_CELLS = 25_000_000  # a larger table goes to disk, in pages of this size
+PAGE_CELLS = 100_000_000  # a larger table goes to disk, in pages of this size
 Map = Callable[..., Iterator[Any]]
 
 
@@ -90,10 +92,11 @@ class Grower:
         # The same on every worker, as all must build one kind of table.
         pages = int(_over_workers(-(-len(rows) * len(seedling.columns) // PAGE_CELLS), xgb.collective.Op.MAX))
         if pages > 1:
-            scratch = tempfile.TemporaryDirectory()
+            scratch = tempfile.mkdtemp()
             self.table: xgb.DMatrix = xgb.ExtMemQuantileDMatrix(
-                _Pages(page, np.array_split(rows, pages), scratch.name), **bins
+                _Pages(page, np.array_split(rows, pages), scratch), **bins
             )
+            weakref.finalize(self.table, shutil.rmtree, scratch, ignore_errors=True)
         else:
             self.table = xgb.QuantileDMatrix(page(rows), **bins)
         self.booster = xgb.Booster(
@@ -103,7 +106,6 @@ class Grower:
         )
         self.judged, self.seen = taken(matrix, self.held, seedling.columns), 0
         self.margins: Array | None = None
-        self.scratch = scratch if pages > 1 else None  # set last, so that it goes after the table in it
 
     def grow(self) -> Array:
         """Add trees, and return XGBoost's margins for the held-out rows."""

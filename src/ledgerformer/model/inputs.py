@@ -83,13 +83,16 @@ def _aggregates(options: TrainOptions, data: Dataset, rows: Array, labels: Array
     if not options.workers:
         return Aggregates.learn(data, rows, labels)
 
+    def plain(own: Aggregates) -> Aggregates:
+        return Aggregates(own.windows, own.calendar, own.features, own.followed)
+
     class Spread(Aggregates):
         def compute(self, data: Dataset, rows: Array) -> Array:
-            job = partial(_computed, Aggregates(**vars(self)))
-            return gathered(options, data, job, gpu=False, by_column=True)
+            own = data if np.array_equal(rows, np.arange(len(data))) else data.only(rows)
+            return gathered(options, own, partial(_computed, plain(self)), gpu=False, by_column=True)
 
     aggregates, matrix = Spread.learn(data, rows, labels)
-    return Aggregates(**vars(aggregates)), matrix
+    return plain(aggregates), matrix
 
 
 def _computed(aggregates: Aggregates, data: Dataset) -> Array:

@@ -43,7 +43,7 @@ def prefetched(batches: Iterable[Any], device: torch.device) -> Generator[Any, N
         if device.type != "cuda":
             return batch
         with torch.cuda.device(device):
-            return _mapped(batch, torch.Tensor.pin_memory)
+            return _mapped(batch, lambda tensor: tensor.pin_memory() if tensor.is_cpu else tensor)
 
     pool = ThreadPoolExecutor(1)
     try:

@@ -45,7 +45,7 @@ class Recipe:
     seed: int
     parts: int = 1  # of a step, over all workers
     recompute: bool | None = None
-    compile: bool = False
+    compile: bool = False  # on a GPU; a CPU has kernels of its own
 
 
 def default_rate(width: int) -> float:
@@ -118,7 +118,7 @@ def fit(
     large = sum(map(Tensor.numel, objective.parameters())) >= RECOMPUTED_WEIGHTS
     with ExitStack() as stack:
         recompute = on_gpu and large if recipe.recompute is None else recipe.recompute
-        stack.enter_context(adapted(objective, recompute, recipe.compile))
+        stack.enter_context(adapted(objective, recompute, recipe.compile and on_gpu))
         source, found = batches(step), []
         if on_gpu if prefetch is None else prefetch:  # on a CPU, the thread would take a core from the step
             source = stack.enter_context(closing(prefetched(source, device)))

@@ -1,0 +1,114 @@
+"""Tables, stores, models and outputs on an S3 server of our own, on loopback."""
+
+import io
+import os
+import sys
+
+import boto3
+import numpy as np
+import polars as pl
+import pytest
+import yaml
+from moto.server import ThreadedMotoServer
+from tables import hybrid, keys_of, task_of
+from test_checkpoints import stop_at
+
+import ledgerformer as lf
+from ledgerformer.cli.commands import app
+
+
+@pytest.fixture(scope="module")
+def storage(tables):
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [
+            name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")
+        ]:
+            patch.delenv(name)
+        settings = {
+            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
+            "AWS_REGION": "us-east-1",
+            "AWS_ACCESS_KEY_ID": "test",
+            "AWS_SECRET_ACCESS_KEY": "test",
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "AWS_CONFIG_FILE": os.devnull,
+            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        }
+        for name, value in settings.items():
+            patch.setenv(name, value)
+        bucket = boto3.resource("s3", region_name="us-east-1").create_bucket(Bucket="bank")
+        for (kind,), rows in tables["payments"].group_by("type"):
+            put(bucket, f"tables/payments/type={kind}/0.parquet", rows.drop("type"))
+        bucket.put_object(Key="tables/payments/_SUCCESS", Body=b"")
+        bucket.put_object(Key="tables/statements.csv", Body=tables["statements"].write_csv().encode())
+        put(bucket, "tables/profile.parquet", tables["profile"])
+        put(bucket, "tables/examples.parquet", tables["examples"])
+        paths = {"payments": "payments", "statements": "stat*.csv", "profile": "profile.parquet"}
+        keys = keys_of(paths | {"examples": "s3://bank/tables/examples.parquet"})
+        bucket.put_object(Key="tables/task.yaml", Body=yaml.safe_dump(keys).encode())
+        yield bucket
+    server.stop()
+
+
+def put(bucket, key, frame):
+    frame.write_parquet(buffer := io.BytesIO())
+    bucket.put_object(Key=key, Body=buffer.getvalue())
+
+
+def below(bucket, prefix):
+    return sorted(own.key for own in bucket.objects.filter(Prefix=prefix) if not own.key.endswith("/"))
+
+
+def test_a_run_on_s3_resumes_and_gives_the_local_model(
+    storage, tables, scores, tmp_path, monkeypatch, capsys
+):
+    monkeypatch.chdir(tmp_path)
+    task = lf.Task.load("s3://bank/tables/task.yaml", ["train.prepared=../prepared"])
+    with pytest.raises(KeyboardInterrupt):
+        lf.train(task, "s3://bank/runs/model", progress=stop_at("Network", 0.2))
+    assert "checkpoint.safetensors" in below(storage, "runs/model.checkpoints/")[0]
+    prepared = {own.key: own.last_modified for own in storage.objects.filter(Prefix="prepared/")}
+    lf.train(task, "s3://bank/runs/model")
+    assert len(prepared) > 10
+    assert {own.key: own.last_modified for own in storage.objects.filter(Prefix="prepared/")} == prepared
+    assert {key.split("/")[1] for key in below(storage, "runs/")} == {"model", "model.out_of_fold.parquet"}
+
+    line = "score s3://bank/runs/model s3://bank/tables/task.yaml --arm hybrid --out s3://bank/scores.parquet"
+    app(line.split(), standalone_mode=False)
+    assert "720 examples: s3://bank/scores.parquet" in capsys.readouterr().out
+    written = pl.read_parquet(storage.Object("scores.parquet").get()["Body"].read())
+    np.testing.assert_allclose(written["score"], scores, atol=1e-6)
+    assert not list(tmp_path.iterdir())
+
+
+def test_saving_on_s3_replaces_a_model_and_nothing_else(storage, model, tables, scores):
+    for _ in range(2):
+        model.save("s3://bank/saved/model")
+    assert all(key.startswith("saved/model/") for key in below(storage, "saved/"))
+    np.testing.assert_array_equal(hybrid(lf.Model.load("s3://bank/saved/model"), tables), scores)
+    with pytest.raises(
+        lf.InputError, match=r"s3://bank/tables holds 'examples.parquet', which would be lost"
+    ):
+        model.save("s3://bank/tables")
+    for out, cause in (("examples.parquet", "would change it"), ("payments/a.parquet", "would change it")):
+        with pytest.raises(lf.InputError, match=cause):
+            model.score("s3://bank/tables/task.yaml", out=f"s3://bank/tables/{out}")
+
+
+@pytest.mark.parametrize(
+    ("path", "message"),
+    [
+        ("s3://bank/gone.parquet", "s3://bank/gone.parquet: no Parquet or CSV file there"),
+        ("s3://no-bank/a.parquet", "s3://no-bank/a.parquet"),
+        ("gs://bank/a.parquet", "expected a local path, or s3://bucket/key"),
+    ],
+)
+def test_a_wrong_address_is_named(storage, model, tables, path, message):
+    with pytest.raises(lf.InputError, match=message):
+        model.score(task_of(tables | {"payments": path}))
+
+
+def test_a_missing_bucket_is_refused_before_training(storage, tables):
+    with pytest.raises(lf.InputError, match="a bucket that exists"):
+        lf.train(task_of(tables), "s3://no-bank/model", progress=lambda stage, done: sys.exit(stage))
