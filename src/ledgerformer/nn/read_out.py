@@ -26,13 +26,15 @@ class ReadOut(nn.Module):
         return width + len(scales) * (width + 1)
 
     def forward(self, states: Tensor, histories: Histories | Tail) -> Tensor:
-        counted, fades = F.pad(states, (0, 1), value=1.0), torch.exp(-histories.age[:, None] / self.scales)
+        counted, fades = F.pad(states, (0, 1), value=1.0), torch.exp(-histories.age.view(-1, 1) / self.scales)
         if isinstance(histories, Tail):
             sums = (histories.carried + fades.T @ counted)[None]
         else:
             # [examples, scales, width + 1]: what each example is the first to see, then a scan along runs.
             faded = fades[:, :, None] * counted[:, None]
-            sums = faded.new_zeros(len(histories.last), *faded.shape[1:]).index_add_(0, histories.reader, faded)
+            sums = faded.new_zeros(len(histories.last), *faded.shape[1:]).index_add_(
+                0, histories.reader, faded
+            )
             sums = _scan(sums, histories.elapsed, self.scales, histories.depth)
         sums, counts = torch.split(sums, [states.shape[1], 1], 2)
         last = F.pad(states, (0, 0, 1, 0)).index_select(0, histories.last)

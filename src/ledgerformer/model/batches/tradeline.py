@@ -9,7 +9,7 @@ from ledgerformer.data.arrays import Array, offsets_of, ranges
 from ledgerformer.data.dataset import Dataset
 from ledgerformer.data.times import DAY
 from ledgerformer.data.views import View
-from ledgerformer.model.batches.bags import DOUBLINGS, TIME_BLUR, bags_of, end_to_end, scaled
+from ledgerformer.model.batches.bags import bags_of, end_to_end, scaled
 from ledgerformer.model.batches.batcher import Batcher
 from ledgerformer.model.batches.sequences import packed
 from ledgerformer.nn.batch import Bags, ReportBatch
@@ -24,8 +24,7 @@ class TradelineBatcher(Batcher):
 
     def __init__(self, data: Dataset, shape: Shape, hidden: Collection[str]) -> None:
         super().__init__(data, shape, hidden)
-        self.age, self.idle, self.length = scales = [self.tokens.reserve(DOUBLINGS) for _ in range(3)]
-        self.tokens.ordered += [(first, first + DOUBLINGS - 1, TIME_BLUR) for first in scales]
+        self.age, self.idle, self.length = self.reserve_scales(3)
         self.spans = self.tokens.reserve(SPANS)
 
     @property
