@@ -71,7 +71,7 @@ def from_the_command_line(folder):
 
 
 def from_python(folder, examples):
-    """Seconds to score Polars frames and pandas ones, and milliseconds for one request in-process and by HTTP."""
+    """Seconds to score Polars and pandas frames, and milliseconds for a request in-process and by HTTP."""
     model, times = lf.Model.load(folder / "model"), []
     frames = [pl.read_parquet(folder / f"{name}.parquet") for name in ("events", "examples")]
     model.score(lf.Task(**keys_of(frames[0], frames[1].head(5))))

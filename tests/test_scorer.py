@@ -13,7 +13,8 @@ from tables import QUICK, lender, linked
 
 import ledgerformer as lf
 from ledgerformer.model.batches.timeline import TimelineBatcher
-from ledgerformer.serving import refresh, states
+from ledgerformer.serving import states
+from ledgerformer.serving.generations import Building
 from ledgerformer.serving.values import Refusal
 
 STREAMS = {"payments": "known", "statements": "day", "verdicts": "time"}  # with when their rows arrive
@@ -121,7 +122,7 @@ def test_other_encoders_and_fusions_agree_too(options, tmp_path):
     lf.refresh(model, shop_task(tables, **keys), tmp_path / "store", APRIL)
     scorer, days = (
         lf.Scorer(model, tmp_path / "store"),
-        [APRIL + timedelta(hours=5), APRIL + timedelta(1.5)] * 4,
+        [APRIL + timedelta(hours=23), APRIL + timedelta(1.5)] * 4,
     )
     if options["encoder"] == "streams":
         scorer.states.engine.ahead = None  # the day's vectors are in the store
@@ -150,14 +151,18 @@ def test_a_graph_is_read_as_of_the_refresh_with_the_posted_transfers(tmp_path):
     assert scorer.score(7, cut_off, features={"asked": 1})["history"] == posted
     examples = task.examples.path.filter(pl.col("as_of") == cut_off)
     examples = pl.concat([examples, examples.head(1).with_columns(customer=pl.lit(9_999, pl.Int64))])
-    batch = model.score(
-        task.model_copy(update={"examples": task.examples.model_copy(update={"path": examples})})
-    )
+    asked = task.model_copy(update={"examples": task.examples.model_copy(update={"path": examples})})
+    batch = model.score(asked)
     for example, expected in zip(
         examples.to_dicts(), batch.drop("customer", "as_of").to_dicts(), strict=True
     ):
         answer = scorer.score(example["customer"], cut_off, features=example)
         assert {name: answer[name] for name in expected} == pytest.approx(expected, abs=1e-5), example
+    for key, reasons in model.explain(asked)["customer", "reasons"][::25].rows():
+        found = scorer.score(
+            key, cut_off, features=examples.filter(customer=key).row(0, named=True), reasons=True
+        )
+        assert [own["text"] for own in found["reasons"]] == [own["text"] for own in reasons]
 
 
 def test_a_credit_report_in_the_request_is_read_as_in_batch(tmp_path):
@@ -265,7 +270,7 @@ def test_an_event_in_order_is_read_from_the_checkpoints_and_a_late_one_replays(
 
 
 def test_events_and_erasures_during_a_refresh_hold(shop_model, store, monkeypatch):
-    (tables, folder, _), plain = shop_model, refresh._read_log
+    (tables, folder, _), plain = shop_model, Building.read_log
     scorer, request = lf.Scorer(folder, store), asking(examples_of([0], [APRIL]).row(0, named=True))
     count = scorer.score(**request)["history"]["payments"]
     scorer.add({"payments": [PAYMENT, PAYMENT | {"customer": 1}]})
@@ -277,7 +282,7 @@ def test_events_and_erasures_during_a_refresh_hold(shop_model, store, monkeypatc
         scorer.add({"payments": [PAYMENT | {"customer": 1}]})
         return found
 
-    monkeypatch.setattr(refresh, "_read_log", meanwhile)
+    monkeypatch.setattr(Building, "read_log", meanwhile)
     lf.refresh(folder, shop_task(tables), store, APRIL)
     assert scorer.score(**request)["history"]["payments"] == count + 2
     assert scorer.score(**request | {"key": 1})["history"]["payments"] == 1
@@ -315,7 +320,7 @@ def test_a_refresh_that_fails_leaves_the_store_as_it_was(shop_model, store):
 
 def test_a_refused_row_stores_none_and_a_protected_column_is_not_stored(shop_model, store):
     scorer = lf.Scorer(shop_model[1], store)
-    assert scorer.add({"Payments": [PAYMENT | {"ID": 10**7, "sex": "unusual"}] * 2}) == {
+    assert scorer.add({"Payments": [PAYMENT | {"ID": 10**7, "known": None, "sex": "unusual"}] * 2}) == {
         "stored": 1,
         "repeated": 1,
     }

@@ -13,16 +13,18 @@ from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
-from ledgerformer.api.model import Model, PathLike
+from ledgerformer.api.model import Model
 from ledgerformer.api.tasks import TaskLike, as_task
 from ledgerformer.errors import InputError, needing
 from ledgerformer.progress import Progress, silent
+from ledgerformer.remote import PathLike
 from ledgerformer.serving.values import moment, scalar
 
 with needing("serve"):
     from ledgerformer.serving import refresh as refreshing
     from ledgerformer.serving import scorer
 
+Local = str | os.PathLike[str]
 API_KEY, SETTINGS = "LEDGERFORMER_API_KEY", "LEDGERFORMER_SERVICE"
 SHORTEST_KEY, GRACE = 16, 30  # characters; and seconds for requests to finish at a shutdown
 
@@ -34,7 +36,7 @@ def _as_model(model: Model | PathLike) -> Model:
 def refresh(
     model: Model | PathLike,
     task: TaskLike,
-    store: PathLike,
+    store: Local,
     as_of: date | datetime | str | None = None,
     *,
     progress: Progress = silent,
@@ -55,7 +57,7 @@ def refresh(
 class Scorer(scorer.Scorer):
     """The service's own scorer: `score`, `add` and `erase` take and give what its routes do."""
 
-    def __init__(self, model: Model | PathLike, store: PathLike, *, catalogue: PathLike = "en") -> None:
+    def __init__(self, model: Model | PathLike, store: Local, *, catalogue: Local = "en") -> None:
         model = _as_model(model)
         super().__init__(
             model.predictor, model._reference if "reference" in model.record else None, store, catalogue
@@ -64,13 +66,13 @@ class Scorer(scorer.Scorer):
 
 def serve(
     model: PathLike,
-    store: PathLike,
+    store: Local,
     *,
     port: int = 8000,
     host: str = "127.0.0.1",
     workers: int = 1,
-    catalogue: PathLike = "en",
-    decision_log: PathLike | None = None,
+    catalogue: Local = "en",
+    decision_log: Local | None = None,
 ) -> None:
     """Serve until SIGTERM or Ctrl-C. Beyond loopback, it needs a key in LEDGERFORMER_API_KEY."""
     with tempfile.TemporaryDirectory() as metrics:

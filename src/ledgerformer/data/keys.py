@@ -40,7 +40,7 @@ class Keys:
         self.names = distinct.to_frame("name").with_columns(loose=loose(distinct)).sort("loose", "name")
         self.names = self.names.with_row_index("code")
         # One for each example; -1 where it has no key.
-        self.codes: NDArray[np.int32] = self._look_up(names, self.names["name"], self.names["code"])
+        self.codes: NDArray[np.int32] = self.look_up(names, self.names["name"], self.names["code"])
 
     def __len__(self) -> int:
         return len(self.names)
@@ -51,7 +51,7 @@ class Keys:
         return np.asarray((mixed(hashes + np.uint64(seed << 32)) >> np.uint64(11)) / 2**53)[self.codes]
 
     @staticmethod
-    def _look_up(values: pl.Series, old: pl.Series, new: pl.Series) -> NDArray[np.int32]:
+    def look_up(values: pl.Series, old: pl.Series, new: pl.Series) -> NDArray[np.int32]:
         codes = values.replace_strict(old, new.cast(pl.Int32), default=-1, return_dtype=pl.Int32)
         return codes.to_numpy(writable=True)
 
@@ -76,7 +76,7 @@ class Join:
         self._exact = self.keys.is_text and values.dtype == pl.String
         pairs = pairs.filter(pl.col("theirs") == pl.col("name")) if self._exact else pairs.unique("value")
         self.found[pairs["code"].to_numpy()] = True
-        return Keys._look_up(values, pairs["value"], pairs["code"])
+        return Keys.look_up(values, pairs["value"], pairs["code"])
 
     def finish(self) -> None:
         """Refuse keys that match only if some spelling is ignored, unless that is unambiguous."""

@@ -20,6 +20,14 @@ def lifetimes(rows: Columns, lookback: str | None, zone: str) -> Columns:
     return {"known": latest_of(rows, "time", "known_at", "snapshot"), "until": until}
 
 
+def turn_of(rows: Columns) -> Array:
+    """What orders the versions of an id. One with only a date counts from that day's start, so that a
+    correction on that day follows it.
+    """
+    time, arrival = rows["time"], rows.get("known_at", rows["time"])
+    return np.asarray(arrival - ((arrival == time) & ((time + 1) % (15 * 60 * SECOND) == 0)) * (DAY - 1))
+
+
 def replaced(rows: Columns) -> Array:
     """When a correction or a newer pull takes each row's place."""
     until = np.full(len(rows["time"]), NEVER)
@@ -27,9 +35,7 @@ def replaced(rows: Columns) -> Array:
     if "id" in rows:
         # A version ends when the next is known, even if that one dates the event later still.
         time, arrival = rows["time"], rows.get("known_at", rows["time"])
-        # An original with only a date counts from that day's start, so that a correction that day follows it.
-        dated = (arrival == time) & ((time + 1) % (15 * 60 * SECOND) == 0)
-        turn = [arrival - dated * (DAY - 1), time, rows.get("sequence", time)]
+        turn = [turn_of(rows), time, rows.get("sequence", time)]
         order = np.lexsort([*pull, rows["id"], *turn][::-1])
         follows = _as_next([*pull, rows["id"]], order) & (rows["id"][order[1:]] != 0)
         if len(tied := order[1:][follows & _as_next(turn, order) & ~_as_next([rows["content"]], order)]):

@@ -216,7 +216,7 @@ def zone_offsets(zone: str) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
     """When a zone's clocks change, and their lead on UTC before each change and after the last."""
 
     def lead(times: NDArray[np.int64]) -> NDArray[np.int64]:
-        return np.asarray(_local(times, zone).dt.replace_time_zone(None).to_physical()) - times
+        return np.asarray(_local(times, zone).dt.replace_time_zone(None).to_physical().to_numpy() - times)
 
     days = (
         np.arange("1850", "2101", dtype="datetime64[D]").astype(np.int64)[: 1 if zone == "UTC" else None]

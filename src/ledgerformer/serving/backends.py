@@ -171,4 +171,4 @@ Backend = Lmdb | Redis
 
 
 def backend_of(store: str | os.PathLike[str], create: bool = False) -> Backend:
-    return Redis(str(store)) if "://" in str(store) else Lmdb(Path(store), create)
+    return Redis(str(store)) if "://" in str(store) else Lmdb(Path(store).expanduser(), create)

@@ -1,7 +1,7 @@
 """The networks in ONNX Runtime, one example at a time, with checkpoints that spare most of a history."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -31,6 +31,9 @@ class Resumed(Dataset):
     """One example, with what was worked out from its history earlier. Whatever no longer holds is ignored."""
 
     memory: Memory = field(default_factory=dict)
+
+    def only(self, rows: Array) -> Dataset:
+        return replace(super().only(rows), walker=self.walker)  # as its stores hold no graph to walk
 
 
 class Stage:

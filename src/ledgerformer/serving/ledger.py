@@ -7,7 +7,7 @@ import numpy as np
 from ledgerformer.compiled import compiled
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.dataset import StreamSchema
-from ledgerformer.data.spans import Columns, lifetimes, replaced
+from ledgerformer.data.spans import Columns, lifetimes, replaced, turn_of
 from ledgerformer.data.store import Store, fingerprint
 from ledgerformer.data.tokeniser import Block
 from ledgerformer.data.views import Plan
@@ -32,8 +32,15 @@ def identities(rows: Columns) -> Array:
     """Equal for two rows that are copies of one event, or that claim to be the same version of an id."""
     if "id" not in rows:
         return rows["mark"]
-    named = _hashed(np.array([rows[name] for name in (*_PLACING, "sender") if name in rows]))
+    places = [rows[name] for name in ("time", "snapshot", "id", "sequence", "sender") if name in rows]
+    named = _hashed(np.array([turn_of(rows), *places]))
     return np.where(rows["id"] == 0, rows["mark"], named)
+
+
+def earlier_alike(words: Array) -> Array:
+    """For each word, how many equal ones come before it."""
+    order = words.argsort(kind="stable")
+    return np.asarray(order.argsort() - words[order].searchsorted(words))
 
 
 def taken(rows: Columns, at: Array | slice) -> Columns:

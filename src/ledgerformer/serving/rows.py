@@ -1,9 +1,7 @@
 """Rows of a request as tokens and times: what `Reader` does for a table, without a data frame."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -20,7 +18,8 @@ from ledgerformer.data.spelling import Scalar, as_name
 from ledgerformer.data.times import DAY
 from ledgerformer.data.tokeniser import Block, Tokeniser
 from ledgerformer.errors import InputError
-from ledgerformer.serving.values import Refusal, key_name, moment, number, record, when
+from ledgerformer.serving.intake import Intake
+from ledgerformer.serving.values import Refusal, key_name, moment, number, record, unpadded, when
 from ledgerformer.spec import Stream, Table
 
 Row = dict[str, Scalar]
@@ -54,15 +53,6 @@ def figure_of(field: Number, value: Scalar, place: Place, row: int) -> float:
     )
 
 
-@dataclass(frozen=True)
-class Intake:
-    """How a stream's table was laid out at the last refresh."""
-
-    keys: dict[str, Any]  # of its section of the task, less the path
-    columns: list[str]
-    fractional: bool  # its `sequence` is
-
-
 class Rows:
     """Reads the rows of one stream."""
 
@@ -73,12 +63,8 @@ class Rows:
         self.key = fold(spec.key)
         self.other = fold(spec.counterparty) if spec.counterparty and "counterparty" in schema.roles else None
         self.known, self.tokeniser = set(map(fold, intake.columns)), schema.layout.tokeniser
-        self.barred = set(map(fold, [*protected, *spec.ignore])) - {
-            self.key,
-            self.other,
-            *self.roles.values(),
-        }
-        self.barred -= set(self.fields)
+        self.read = self.fields | {own: own for own in (*self.roles.values(), self.other) if own}
+        self.barred = set(map(fold, [*protected, *spec.ignore])) - self.read.keys() - {self.key}
 
     @cached_property
     def fields(self) -> dict[str, str]:
@@ -90,10 +76,26 @@ class Rows:
         """Without the columns that the task keeps out."""
         row = record(given, place)
         if not row.keys() <= self.known:
-            for column in self.fields.keys() - row.keys():
+            for column in sorted(self.read.keys() - row.keys()):
                 cause = "missing, beside a column that the table lacks. Check the spelling, or send null."
-                raise Refusal(f"{place}.{self.fields[column]}", cause)
+                raise Refusal(f"{place}.{self.read[column]}", cause)
+        for column in self.intake.strings:
+            if not isinstance(row.get(column), str | None):
+                raise Refusal(f"{place}.{column}", "expected a text, as a number loses its leading zeros.")
         return {name: own for name, own in row.items() if name not in self.barred} if self.barred else row
+
+    def mended(self, row: Row) -> Row | None:
+        """A row that another model took. A field that this one cannot read becomes null."""
+        row = dict(row)
+        while True:
+            try:
+                self.columns([row], lambda _: "")
+                return row
+            except Refusal as refusal:
+                if (column := fold(refusal.field[1:])) not in self.fields or row.get(column) is None:
+                    return None
+                figure = pl.Series([str(row[column])]).cast(pl.Float64, strict=False).fill_nan(None)[0]
+                row[column] = figure if isinstance(row[column], str) else None
 
     def ends(self, row: Row, place: str) -> tuple[str, str]:
         """The names of its key and its counterparty."""
@@ -122,12 +124,15 @@ class Rows:
             if value is None and role == "known_at":
                 return None
             return clocks.get(role, clocks["time"]).last_moment(moment(value, place))
+        spelling = self.intake.spellings.get(role)
         if role != "sequence":
-            return hash_of(as_name(value))
-        if isinstance(value, str):
+            if spelling == "padded" and not isinstance(value, str | None):
+                raise Refusal(place, "expected a text, as the table's have leading zeros.")
+            return hash_of(unpadded(as_name(value)) if spelling == "integer" else as_name(value))
+        if value is not None and (spelling == "text" or (spelling is None and isinstance(value, str))):
             return clocks["time"].moment(moment(value, place))
-        if self.intake.fractional:
-            return round(min(max(number(value or 0, place) * 1e6, -9e18), 9e18))
+        if spelling == "fraction" or isinstance(value, str):
+            return round(min(max(number(0 if value is None else value, place) * 1e6, -9e18), 9e18))
         if (value or 0) % 1 or abs(value or 0) >= 2**63:
             raise Refusal(place, "expected a 64-bit integer, as in the table.")
         return int(value or 0)

@@ -1,7 +1,5 @@
 """Scores for single decisions, from a store and whatever the request brings."""
 
-import hashlib
-import json
 import os
 import secrets
 import time
@@ -33,7 +31,7 @@ from ledgerformer.serving.ledger import taken
 from ledgerformer.serving.rows import Row, block_of
 from ledgerformer.serving.samples import AS_OF
 from ledgerformer.serving.shelves import HEAD, Entry, Head, counter_key, entry_key, key_in, owner_of, serials
-from ledgerformer.serving.states import About, State, States
+from ledgerformer.serving.states import About, State, States, version_of
 from ledgerformer.serving.values import Refusal, key_name, mapping, moment, record, scalar
 from ledgerformer.spec.task import INCOMING
 
@@ -41,16 +39,6 @@ MAX_EVENTS = 10_000  # in one request
 Events = Mapping[str, Sequence[Mapping[str, Any]]]
 Owner = tuple[str, str]  # a key space, and a name in it
 _CONFLICT = "another row has this id and time, and differs. Send a correction with a later known_at."
-
-
-def version_of(predictor: Predictor) -> str:
-    """The same for a model in memory and in its folder, in any release."""
-    blend = predictor.blends[predictor.shipped]
-    figures = [predictor.shipped, blend.trees, blend.network, blend.late, np.ravel(blend.intercept).tolist()]
-    found = hashlib.sha256(json.dumps([*figures, predictor.trees.columns]).encode())
-    for _, weight in sorted(predictor.networks.weights[0].items()):
-        found.update(weight.tobytes())
-    return found.hexdigest()[:16]
 
 
 class Generation(NamedTuple):
@@ -175,7 +163,9 @@ class Scorer:
                 new, copy = self._new(states, state, name, sent)
                 states.add(state, name, new)
                 for at, which in dict(zip(new["origin"].tolist(), copy.tolist(), strict=True)).items():
-                    entry = Entry(name, *owner, sent[at].other, sent[at].row, which, secrets.token_hex(4))
+                    dropped = sorted(states.rows[name.removesuffix(INCOMING)].barred)
+                    nonce, (_, row, other) = secrets.token_hex(4), sent[at]
+                    entry = Entry(name, *owner, other, row, which, self.version, dropped, nonce)
                     changes[entry_key(shelf, state.upto)], state.upto = bytes(entry), state.upto + 1
                     firsts[owner] = shelf
                     stored.add(sent[at].place)
@@ -306,7 +296,7 @@ class Scorer:
                 )
             if known and known.name == name:
                 self._generation = known._replace(head=head)
-            elif stored := get([key_in(name, b"about")])[0]:
+            elif stored := get([key_in(name, shelves.ABOUT)])[0]:
                 about, engine = TypeAdapter(About).validate_json(stored), known and known.states.engine
                 if about.files and not engine:
                     files = get([key_in(name, own.encode()) for own in about.files])

@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 from ledgerformer.errors import InputError
 
 VERSION = 1
-HEAD, GENERATIONS, COUNTERS = b"head", b"generation:", b"count:"
+HEAD, ABOUT, GENERATIONS, COUNTERS = b"head", b"about", b"generation:", b"count:"
 OWNER_BYTES = 16
 
 
@@ -58,6 +58,8 @@ class Entry(NamedTuple):
     other: str  # its counterparty
     row: dict[str, Any]
     copy: int  # which of several identical events it is, so that tables that have it later can be told
+    model: str  # by whose reading they were identical
+    dropped: list[str]  # the columns that were kept out
     nonce: str  # tells it from an entry that gets its serial after the owner is erased
 
     @classmethod
@@ -73,6 +75,8 @@ class Head:
     live: dict[str, str] = field(default_factory=dict)  # generations by model, the current one first
     building: str | None = None
     erased: list[str] = field(default_factory=list)  # the owners deleted since that one was begun
+    filled: list[str] = field(default_factory=list)  # the tables that had rows at the last refresh
+    trimmed: int | None = None  # the `as_of` of the last refresh that deleted entries from the log
 
     @classmethod
     def read(cls, stored: bytes | None, title: str) -> "Head":

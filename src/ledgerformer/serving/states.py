@@ -1,5 +1,7 @@
 """An owner's state: their events, their profile, and what has been worked out from those."""
 
+import hashlib
+import json
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,7 +11,7 @@ import safetensors.numpy
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.spans import Columns
 from ledgerformer.data.store import _reach as reach_of
-from ledgerformer.data.times import DAY, NEVER
+from ledgerformer.data.times import DAY, NEVER, day_start
 from ledgerformer.data.tokeniser import Block
 from ledgerformer.data.views import ONLY, Plan
 from ledgerformer.features.graph import Surroundings
@@ -17,14 +19,26 @@ from ledgerformer.features.pyramid import extend
 from ledgerformer.features.summaries import events_of
 from ledgerformer.model.predictor import Predictor
 from ledgerformer.serving.engine import Engine, Memory, Resumed
+from ledgerformer.serving.intake import Intake
 from ledgerformer.serving.ledger import added, copies, digest, marked, store_of, taken
-from ledgerformer.serving.rows import Intake, Place, Row, Rows, block_of
+from ledgerformer.serving.rows import Place, Row, Rows, block_of
 from ledgerformer.serving.shelves import Entry, peer_of
+from ledgerformer.serving.values import Refusal
 from ledgerformer.spec.task import INCOMING
 
 BLOCK_EVENTS = 128  # about so many are summed up in the smallest block that a state keeps
 _KEY, _NO_INDEX = np.zeros(1, np.int32), pl.DataFrame()
 _SINCE = np.array([-NEVER])
+
+
+def version_of(predictor: Predictor) -> str:
+    """The same for a model in memory and in its folder, in any release."""
+    blend = predictor.blends[predictor.shipped]
+    figures = [predictor.shipped, blend.trees, blend.network, blend.late, np.ravel(blend.intercept).tolist()]
+    found = hashlib.sha256(json.dumps([*figures, predictor.trees.columns]).encode())
+    for _, weight in sorted(predictor.networks.weights[0].items()):
+        found.update(weight.tobytes())
+    return found.hexdigest()[:16]
 
 
 @dataclass
@@ -49,7 +63,7 @@ class States:
 
     def __init__(self, predictor: Predictor, about: About, engine: Engine | None) -> None:
         self.predictor, self.schema, self.about, self.engine = predictor, predictor.schema, about, engine
-        streams = self.schema.streams
+        streams, self.version = self.schema.streams, version_of(predictor)
         self.rows = {
             name: Rows(name, streams[name], own, about.protected) for name, own in about.streams.items()
         }
@@ -82,18 +96,29 @@ class States:
         """Take in entries of the log. The nth copy of an event is left out if the state has n."""
         for name in (name for name, own in self.spaces.items() if own == space):
             if own := [entry for entry in entries if entry.stream == name]:
-                new, wanted = self.logged(name, own)
+                new, copy = self.logged(name, own)
                 held, before, _ = self.copies(state, name, new)
-                named = new["id"] != 0 if "id" in new else False
-                self.add(state, name, taken(new, (held < wanted) & ~(named & (before > 0))))
+                named = new.get("id", 0 * held) != 0
+                self.add(
+                    state, name, taken(new, np.where(named, held + before == 0, (held < copy) | (copy == 0)))
+                )
         state.upto = upto
 
     def logged(self, name: str, entries: list[Entry]) -> tuple[Columns, Array]:
-        """Their rows, and which copy of its event each is."""
-        new = self.tokenised(
-            name, [own.row for own in entries], [own.other for own in entries], lambda _: name
-        )
-        return new, np.array([own.copy for own in entries], np.int64)[new["origin"]]
+        """The rows of those that can be read, and which copy of its event each is, or 0 if unknown."""
+        rows, kept = [own.row for own in entries], np.arange(len(entries))
+        try:
+            new = self.tokenised(name, rows, [own.other for own in entries], str)
+        except Refusal:
+            mended = [self.rows[name.removesuffix(INCOMING)].mended(row) for row in rows]
+            kept = np.flatnonzero([row is not None for row in mended])
+            new = self.tokenised(
+                name, [mended[at] or {} for at in kept], [entries[at].other for at in kept], str
+            )
+        new["origin"] = kept[new["origin"]]
+        return new, np.array([own.copy * (own.model == self.version) for own in entries], np.int64)[
+            new["origin"]
+        ]
 
     def plan(self, state: State, name: str, as_of: Array) -> Plan:
         rows = state.ledgers.get(name, self.empty[name])
@@ -151,7 +176,8 @@ class States:
         if self.engine and not space:
             state.memory |= self.engine.checkpoint(data)
             if daily and self.engine.design.backbone.encoder == "streams":
-                days = (self.about.as_of, self.about.as_of + DAY + DAY // 2)
+                zone = self.schema.request.clocks["time"].zone
+                days = day_start(np.array([self.about.as_of]), zone) + np.array([DAY // 2, 3 * DAY // 2])
                 state.memory |= self.engine.daily([self.dataset({space: state}, day, {}, {}) for day in days])
 
     def _pyramid(self, name: str, plan: Plan) -> Memory:

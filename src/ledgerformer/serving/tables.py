@@ -1,14 +1,15 @@
 """A task's tables and the logged events, sorted by owner, for a refresh."""
 
-import logging
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import combinations
 from typing import Any
 
 import numpy as np
 import polars as pl
 
+from ledgerformer.cluster import each
 from ledgerformer.data.arrays import Array, Spool, mixed, offsets_of
 from ledgerformer.data.decisions import require
 from ledgerformer.data.events import Reader
@@ -16,19 +17,16 @@ from ledgerformer.data.keys import Keys, key_names
 from ledgerformer.data.months import source_of
 from ledgerformer.data.source import Source, fold
 from ledgerformer.data.spans import Columns, latest_of, replaced
-from ledgerformer.data.spelling import NO_KEY, as_names, number_share
+from ledgerformer.data.spelling import NO_KEY, as_names
 from ledgerformer.data.store import TiedVersions
 from ledgerformer.data.times import NEVER, Clock
 from ledgerformer.errors import InputError
-from ledgerformer.serving.ledger import identities, marked, sort_keys, taken
-from ledgerformer.serving.rows import Intake
+from ledgerformer.serving.ledger import earlier_alike, identities, marked, sort_keys, taken
 from ledgerformer.serving.shelves import Entry, peer_of
 from ledgerformer.serving.states import States, as_seen
-from ledgerformer.serving.values import MAX_KEY, Refusal
-from ledgerformer.spec import Stream, Table, Task
+from ledgerformer.serving.values import MAX_KEY
+from ledgerformer.spec import Table, Task
 from ledgerformer.spec.task import INCOMING
-
-log = logging.getLogger("ledgerformer")
 
 
 @dataclass(frozen=True)
@@ -39,55 +37,70 @@ class Sorted:
     def of(self, key: int) -> Columns:
         return taken(self.columns, slice(self.offsets[key], self.offsets[key + 1]))
 
-
-def intake_of(name: str, stream: Stream) -> Intake:
-    source, fractional = Source(stream, f"streams.{name}"), False
-    if stream.sequence:
-        values = next(source.batches([source.column(stream.sequence, "sequence")])).to_series()
-        spelt = values.dtype == pl.String and number_share(values) > 0
-        fractional = values.dtype.is_float() or (
-            spelt and values.cast(pl.Int64, strict=False).count() < values.count()
-        )
-    return Intake(stream.model_dump(mode="json", exclude={"path"}), list(source.names.values()), fractional)
+    def part(self, keys: slice) -> "Sorted":
+        offsets = self.offsets[keys.start : keys.stop + 1]
+        return Sorted(offsets - offsets[0], taken(self.columns, slice(offsets[0], offsets[-1])))
 
 
 class Space:
     """The tables of one key, such as the customer's. It knows every name in them, and in the log."""
 
-    def __init__(self, task: Task, states: States, space: str, entries: list[Entry]) -> None:
-        self.states, self.entries = states, entries
-        self.absorbed = np.zeros(len(entries), bool)  # the entries that the tables have too
-        names = [name for name, own in states.spaces.items() if own == space and name in states.rows]
-        self.sources = {name: source_of(task.streams[name], name) for name in names}
-        ends = {name: [states.rows[name].key, states.rows[name].other] for name in names}
-        if not space and task.profile and states.schema.profile:
+    def __init__(self, task: Task, states: States, name: str, entries: list[Entry]) -> None:
+        self.states, self.name, self.entries, self.options = states, name, entries, task.train
+        # The entries that the model can read, and those that the tables have too.
+        self.read, self.absorbed = np.zeros((2, len(entries)), bool)
+        streams = [title for title, own in states.spaces.items() if own == name and title in states.rows]
+        self.sources = {own: source_of(task.streams[own], own) for own in streams}
+        ends = {own: [states.rows[own].key, states.rows[own].other] for own in streams}
+        if not name and task.profile and states.schema.profile:
             self.sources["profile"], ends["profile"] = Source(task.profile, "profile"), [task.profile.key]
-        found = [
-            pl.Series("key", [name for own in entries for name in (own.key, own.other) if name], pl.String)
-        ]
-        for name, source in self.sources.items():
-            found += (_made_plain(source, source.column(own, "key")) for own in ends[name] if own)
-        everyone = pl.concat(found).unique()
+        found = {
+            title: pl.concat(
+                _made_plain(source, source.column(own, "key")) for own in ends[title] if own
+            ).unique()
+            for title, source in self.sources.items()
+        }
+        self._require_one_spelling(found)
+        self.filled = [title for title, own in found.items() if len(own)]
+        posted = pl.Series("key", [key for own in entries for key in (own.key, own.other) if key], pl.String)
+        everyone = pl.concat([posted, *found.values()]).unique()
         self.keys = Keys(Source(Table(everyone.to_frame(), key="key"), "keys"), everyone)
         self.names = self.keys.names["name"]
 
-    def streams(self) -> Iterator[tuple[str, Sorted]]:
-        for name in [own for own in self.sources if own != "profile"]:
-            reader = Reader(self.sources[name], self.keys, graph=name in self.states.schema.graphs)
+    def tables(self) -> dict[str, Sorted]:
+        found = {}
+        for name, source in self.sources.items():
+            if name == "profile":
+                found[name] = self._profile(source)
+                continue
+            reader = Reader(source, self.keys, graph=name in self.states.schema.graphs)
             peers = np.array([*map(peer_of, self.names), -1] if reader.other else [], np.int64)
             try:
-                yield name, (own := self._sorted(name, self._read(name, reader, peers)))
+                found[name] = self._sorted(name, self._read(name, reader, peers))
                 if reader.other:
-                    yield name + INCOMING, self._sorted(name + INCOMING, self._mirrored(name, own, peers))
+                    found[name + INCOMING] = self._sorted(
+                        name + INCOMING, self._mirrored(name, found[name], peers)
+                    )
             except TiedVersions:
                 cause = f"rows share an id and a time, and differ. Order them with streams.{name}.known_at."
-                raise reader.source.problem(
-                    reader.roles.get("id") or reader.roles["account"], cause
-                ) from None
+                raise source.problem(reader.roles.get("id") or reader.roles["account"], cause) from None
+        return found
+
+    def _require_one_spelling(self, found: dict[str, pl.Series]) -> None:
+        for (one, ours), (other, theirs) in combinations(found.items(), 2):
+            lone = (
+                a.filter(~a.is_in(b.implode())).str.to_lowercase()
+                for a, b in ((ours, theirs), (theirs, ours))
+            )
+            if next(lone).is_in(next(lone).implode()).any():
+                titles = f"{self.sources[one].title} and {self.sources[other].title}"
+                raise InputError(
+                    f"{titles} have keys that differ only in letter case. Spell keys alike in both."
+                )
 
     def _read(self, name: str, reader: Reader, peers: Array) -> Iterator[Columns]:
         stream = self.states.schema.streams[name]
-        for index, block in reader.encoded(stream.layout):
+        for index, block in reader.encoded(stream.layout, self.options):
             rows = index | block._asdict()
             if reader.other:
                 rows |= {"node": rows["peer"], "peer": peers[rows["peer"]]}
@@ -106,54 +119,62 @@ class Space:
     def _sorted(self, name: str, batches: Iterator[Columns]) -> Sorted:
         own = np.array([at for at, entry in enumerate(self.entries) if entry.stream == name], np.int64)
         entries = [self.entries[at] for at in own]
-        logged, copy = self._logged(name, entries)
+        logged, copy = self.states.logged(name, entries)
         origin = logged.pop("origin")
         for column, part in (("key", "key"), ("node", "other"))[: 1 + ("peer" in logged)]:
-            names = pl.Series([getattr(entry, part) for entry in entries], dtype=pl.String)
-            logged[column] = Keys._look_up(names, self.names, self.keys.names["code"])[origin]
+            logged[column] = self._codes(pl.Series([getattr(it, part) for it in entries], dtype=pl.String))[
+                origin
+            ]
+        # A row without an id that was stored without a field of this model can only be told by its time.
+        fields, named = (
+            self.states.rows[name.removesuffix(INCOMING)].fields,
+            logged.get("id", 0 * origin) != 0,
+        )
+        partial = (
+            np.array([not fields.keys().isdisjoint(it.dropped) for it in entries], bool)[origin] & ~named
+        )
 
-        def words(rows: Columns) -> Array:
-            return mixed(identities(rows).view(np.uint64) + mixed(rows["key"].astype(np.uint64)))
+        def words(rows: Columns, by_time: Array | bool) -> Array:
+            return mixed(
+                np.where(by_time, rows["time"], identities(rows)).view(np.uint64)
+                + mixed(rows["key"].astype(np.uint64))
+            )
 
         def both() -> Iterator[Columns]:
-            distinct, which = np.unique(words(logged), return_inverse=True)
-            counts = np.zeros(len(distinct), np.int64)
+            distinct, which = np.unique(words(logged, partial), return_inverse=True)
+            counts, before = np.zeros(len(distinct), np.int64), earlier_alike(which)
             for rows in batches:
-                if len(distinct):
-                    at = distinct.searchsorted(found := words(rows)).clip(max=len(distinct) - 1)
+                for by_time in np.unique(partial).tolist():
+                    at = distinct.searchsorted(found := words(rows, by_time)).clip(max=len(distinct) - 1)
                     counts += np.bincount(at[distinct[at] == found], minlength=len(distinct))
                 yield rows | {"logged": np.zeros(len(rows["key"]), bool)}
-            lacking = counts[which] < copy
-            self.absorbed[own] = np.bincount(origin, lacking, len(own)) == 0
-            yield taken(logged | {"logged": lacking}, lacking)
+            lacking = counts[which] < np.where(named, 1, np.where(copy, copy, before + 1))
+            self.read[own[origin]] = True
+            self.absorbed[own] = self.read[own] & (np.bincount(origin, lacking, len(own)) == 0)
+            yield taken(logged | {"logged": lacking}, lacking & ~(named & (before > 0)))
 
         counts, shards = sharded(both(), len(self.keys) + 1)
-        return Sorted(offsets_of(counts), end_to_end(map(_settled, shards)))
+        return Sorted(offsets_of(counts), end_to_end(each(self.options, _settled, shards)))
 
-    def _logged(self, name: str, entries: list[Entry]) -> tuple[Columns, Array]:
-        try:
-            return self.states.logged(name, entries)
-        except Refusal as refusal:
-            raise InputError(
-                f"The stored events do not fit this model: {refusal} Keep that column as it was."
-            ) from None
+    def _codes(self, names: pl.Series) -> Array:
+        return Keys.look_up(names, self.names, self.keys.names["code"])
 
-    def profile(self) -> Sorted | None:
+    def _profile(self, source: Source) -> Sorted:
         layout = self.states.schema.profile
-        if "profile" not in self.sources or layout is None:
-            return None
-        source, tokeniser = self.sources["profile"], layout.tokeniser
+        assert layout is not None
+        tokeniser, zone = (
+            layout.tokeniser,
+            source.table.zone or self.states.schema.request.clocks["time"].zone,
+        )
         key, time = fold(source.table.key), getattr(source.table, "time", None)
         columns = [key, *([source.column(time, "time")] if time else []), *tokeniser.columns(source)]
         table = source.read(columns).drop_nulls(key).unique()
         times = np.full(len(table), -NEVER)
         if time:
             values = require(source, table[fold(time)], "time")
-            clock = layout.clocks.get("time") or Clock(
-                source.table.zone or self.states.schema.request.clocks["time"].zone
-            ).learn(source, values)
+            clock = layout.clocks.get("time") or Clock(zone).learn(source, values)
             times = clock.ends(source, values).to_numpy()
-        codes = Keys._look_up(table[key], self.names, self.keys.names["code"])
+        codes = self._codes(table[key])
         order = np.lexsort((times, codes))
         order = order[times[order] < self.states.about.as_of]
         table, codes, times = table[order], codes[order], times[order]

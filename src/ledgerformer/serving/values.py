@@ -15,6 +15,7 @@ from ledgerformer.errors import InputError
 
 MAX_TEXT, MAX_KEY = 10_000, 256  # characters
 YEARS = range(1900, 2201)
+_ISO = re.compile(r"\d{4}-\d\d-\d\d($|[Tt ])")
 _ZEROS = re.compile(r"^0+(\d+)$")
 
 
@@ -51,7 +52,7 @@ def number(value: Scalar, field: str) -> float:
 
 def when(value: Scalar, field: str) -> date | datetime:
     try:
-        text = value.upper() if isinstance(value, str) and value[4:5] == value[7:8] == "-" else ""
+        text = value.upper() if isinstance(value, str) and _ISO.match(value) else ""
         found = date.fromisoformat(text) if len(text) == 10 else datetime.fromisoformat(text)
     except ValueError:
         raise Refusal(
@@ -75,6 +76,10 @@ def key_name(value: Scalar, field: str, required: bool = False) -> str:
     name = "" if name in NO_KEY else name
     if len(name) > MAX_KEY or (required and not name):
         raise Refusal(field, f"expected a key of 1 to {MAX_KEY} characters.")
+    return unpadded(name)
+
+
+def unpadded(name: str) -> str:
     return _ZEROS.sub(r"\1", name) if name[:1] == "0" else name
 
 
