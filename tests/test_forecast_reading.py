@@ -22,6 +22,10 @@ def book_of(rows, stream=None, plans=None, **keys):
     return Book(task, Plan.of(task.forecast), 24, ["promoted"] if plans else [])
 
 
+MONTH_ENDS = [date(2023, month + 1, 1) - timedelta(1) for month in range(1, 7)]
+STATEMENTS = [("a", day, 1.0, at, day + timedelta(5)) for at, day in enumerate(MONTH_ENDS)]
+
+
 def series(*arguments, origin=None, **keys):
     book = book_of(*arguments, **keys)
     sellers = np.arange(len(book))
@@ -53,9 +57,10 @@ def test_neither_the_month_in_progress_nor_a_first_part_month_is_a_low_month():
     assert Plan.of(book_of(rows).spec).date(book_of(rows, as_of=date(2024, 4, 10)).origin) == "2024-04-01"
 
 
-def test_totals_dated_at_the_end_of_their_months_are_whole():
-    rows = [("a", date(2024, month + 1, 1) - timedelta(1), 10.0) for month in (1, 2, 3)]
-    assert series(rows) == {"a": [10, 10, 10]}
+@pytest.mark.parametrize("days", [(31, 28, 31), (30, 28, 30), (28, 28, 28), (15, 15, 15)])
+def test_totals_are_whole_if_they_carry_one_day_of_each_month_or_its_last(days):
+    rows = [("a", date(2023, month, day), 10.0) for month, day in enumerate(days, 1)]
+    assert series(rows, as_of=date(2023, 4, 1)) == {"a": [10, 10, 10]}
 
 
 def test_a_seller_with_only_parts_of_months_is_scaled_up_to_one():
@@ -111,6 +116,35 @@ def test_an_export_that_stops_early_is_refused_unless_trade_really_stopped():
     with pytest.raises(lf.InputError, match="rows stop by 2024-03-12"):
         series(rows)
     assert series(rows, closed=True)[0] == [29, 12]
+
+
+@pytest.mark.parametrize("as_of", [date(2023, 8, 1), date(2023, 8, 20)])
+def test_a_missing_month_of_totals_is_refused_or_for_a_few_sellers_warned_of(as_of, caplog):
+    rows = [(seller, day, 1.0) for seller in range(25) for day in MONTH_ENDS]
+    assert series(rows, as_of=date(2023, 7, 31))[0] == [1] * 6 and not caplog.text
+    with pytest.raises(lf.InputError, match="rows stop by 2023-06-30"):
+        series(rows, as_of=as_of)
+    assert series(rows[:6], as_of=as_of)[0] == [1] * 6 + [0] and "rows stop by 2023-06-30" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("stream", "months"),
+    [({"known_at": "known"}, 6), ({"id": "id", "known_at": "known"}, 6), ({"lookback": "80d"}, 3)],
+)
+def test_without_a_cut_off_the_last_statement_is_seen(stream, months):
+    assert series(STATEMENTS, stream, as_of=None) == {"a": [1] * months}
+
+
+@pytest.mark.parametrize(("hours", "days"), [(4 * 24 + 6, 4), (5 * 24, 5)])
+def test_without_a_cut_off_a_last_part_day_is_not_a_low_day(hours, days):
+    rows = [("a", datetime(2024, 1, 1) + timedelta(hours=hour), 1.0) for hour in range(hours)]
+    assert series(rows, every="1d", as_of=None) == {"a": [24] * days}
+
+
+def test_an_earlier_origin_knows_as_much_of_its_past_as_the_cut_off_does_and_nothing_of_its_horizon():
+    rows = [*STATEMENTS, ("b", date(2023, 5, 1), 9.0, 9, date(2023, 5, 2))]
+    found = series(rows, {"known_at": "known"}, as_of=date(2023, 7, 10), origin=-2)
+    assert found == {"a": [1] * 4, "b": []}
 
 
 def test_plans_are_seen_ahead_from_when_they_were_known():

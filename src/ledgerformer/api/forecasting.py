@@ -101,7 +101,7 @@ class Forecaster:
         for field in ensemble.attributes.fields if ensemble.attributes else ():
             if field.name.lower() in map(str.lower, task.protected):
                 raise InputError(f"protected: the model reads '{field.name}'. Train anew without it.")
-        book = Book(task, plan, ensemble.memory, known)
+        book = Book(task, plan, ensemble.memory, known, trained=True)
         if book.origin < ensemble.origin:
             raise InputError(
                 f"The model has seen sales up to {plan.date(ensemble.origin)}, so it knows the future of "

@@ -31,8 +31,11 @@ def spec_of(task: Task) -> Forecast:
 class Book:
     """Its sellers are those with a row that was known before the cut-off."""
 
-    def __init__(self, task: Task, plan: Plan, width: int, ahead: list[str]) -> None:
-        """`width` periods are kept, and the columns that are known `ahead`."""
+    def __init__(self, task: Task, plan: Plan, width: int, ahead: list[str], trained: bool = False) -> None:
+        """`width` periods are kept, and the columns that are known `ahead`.
+
+        A model that is already `trained` may be asked about a few sellers that have no plans.
+        """
         self.task, self.spec, self.plan, self.width = task, spec_of(task), plan, width
         self.source = source = self._source(self.spec.stream, "stream")
         self.zone = source.table.zone or zone_of(task)
@@ -41,18 +44,22 @@ class Book:
         self.cut_off = Clock(self.zone).moment(self.spec.as_of) if self.spec.as_of else NEVER
         self._keys, value = Sellers(source), self._columns(source, [self.spec.value], "value")
         self._sales = Rows(source, self._keys, value, self.zone, self.cut_off, ahead=False)
-        if not self.spec.as_of:
-            self.cut_off = self._end()
+        if self.spec.as_of:
+            self.today = int(wall_clock(self.cut_off, self.zone) // DAY)
+        else:
+            self.today, self.cut_off = self._end()
         self._plans = None
         if ahead and (known := self.spec.known):
             other = self._source(known.stream, "known.stream")
             columns = self._columns(other, ahead, "known.columns")
             self._plans = Rows(other, self._keys, columns, self.zone, self.cut_off, ahead=True)
             if self._plans.rows and not self._plans.found.any():
-                raise other.problem(self._plans.key, f"{self._plans.join.mismatch} Check {other.place}.key.")
-        self.today = int(wall_clock(np.array([self.cut_off]), self.zone)[0] // DAY)
+                mismatch = self._plans.join.mismatch
+                if not trained or len(self._keys.keys) >= CROWD:
+                    raise other.problem(self._plans.key, f"{mismatch} Check {other.place}.key.")
+                log.warning("%s: %s They are forecast without plans.", other.title, mismatch)
         self.origin = int(plan.period_of(self.today))
-        tally = self._tally(self.cut_off, self.today)
+        tally = self._tally(self.cut_off, self.today, NEVER if self.spec.as_of else self.today)
         self.codes = np.flatnonzero(tally.first <= tally.last)
         if not len(self.codes):
             raise InputError(f"{source.title}: no row was known before the cut-off. Check forecast.as_of.")
@@ -69,7 +76,7 @@ class Book:
         return self._keys.labels.gather(self.codes[sellers])
 
     def moment(self, period: int) -> int:
-        return Clock(self.zone).moment(self.plan.first_day(period).astype("M8[D]").item())
+        return self._start(int(self.plan.first_day(period)))
 
     @property
     def is_revised(self) -> bool:
@@ -80,11 +87,13 @@ class Book:
         )
 
     def panel(self, sellers: Array, origin: int | None = None) -> Panel:
-        """These sellers as they are known now, or as they were when the period `origin` began."""
+        """These sellers as they are known now, or as they were just as far into the period `origin`."""
         sums, ahead, codes = self._sums, self._ahead, self.codes[sellers]
         if origin is not None:
-            sums = self._tally(self.moment(origin), int(self.plan.first_day(origin))).whole()
-            ahead = self._planned(self.moment(origin), origin)
+            # Statements that come on the 5th are known on the 10th of every month, not only of this one.
+            then = self.moment(origin) + self.cut_off - self.moment(self.origin)
+            day = int(self.plan.first_day(origin))
+            sums, ahead = self._tally(then, day, day).whole(), self._planned(then, origin)
         known = np.zeros((len(codes), 1, 0), np.float32)
         if ahead is not None:
             known = ahead[-len(sums) - self.plan.steps :, codes].swapaxes(0, 1).astype(np.float32)
@@ -116,23 +125,30 @@ class Book:
                 raise source.problem(fold(name), cause)
         return [fold(name) for name in names]
 
-    def _end(self) -> int:
-        """The start of the day after the last row or, for totals by period, of the period after it."""
-        days = np.unique(np.concatenate([[], *(np.unique(own) for _, own, _ in self._sales.seen(NEVER))]))
+    def _start(self, day: int) -> int:
+        return Clock(self.zone).moment(np.array(day, "M8[D]").item())
+
+    def _end(self) -> tuple[int, int]:
+        """The day after the last whole one, or after the last total by period, and a cut-off to match."""
+        days, ends, known = self._sales.extent()
         if not len(days):
             raise InputError(f"{self.source.title}: no row has a key and a time. Check the table.")
         if len(days) > 1 and days[-1] - days[-2] > 366:
             cause = f"a row is dated {np.datetime64(int(days[-1]), 'D')}, over a year after all others."
             raise InputError(f"{self.source.title}: {cause} Correct it, or set forecast.as_of.")
         periods, end = self.plan.period_of(days), int(days[-1] + 1)
-        if len(np.unique(periods)) == len(days):
+        if len(days) > 2 and self.plan.every == "1d" and ends[-1] < ends[-29:-1].min() - (1 - WHOLE) * DAY:
+            end -= 1  # it was exported during its last day
+        elif len(np.unique(periods)) == len(days):
             end = int(self.plan.first_day(periods[-1] + 1))
-        return Clock(self.zone).moment(np.array(end, "M8[D]").item())
+        return end, max(self._start(end), known + 1)
 
-    def _tally(self, cut_off: int, today: int) -> Tally:
+    def _tally(self, cut_off: int, today: int, before: int) -> Tally:
+        """Of the rows that were known at the cut-off, and are dated `before` a day."""
         tally = Tally(self.plan, len(self._keys.keys), today, self.width)
         for codes, days, values in self._sales.seen(cut_off):
-            tally.add(codes, days, values[:, 0])
+            rows = days < before if days.max(initial=-NEVER) >= before else slice(None)
+            tally.add(codes[rows], days[rows], values[rows, 0])
         return tally
 
     def _planned(self, cut_off: int, origin: int, check: bool = False) -> Array | None:
@@ -161,9 +177,15 @@ class Book:
         silence = self.plan.first_day(self.origin) - days[-1]
         days = days[days > days[-1] - 400]
         usual = np.diff(days).max() if len(days) > 1 else period
-        if silence - usual > (1 - WHOLE) * period and (tally.last > days[-1] - period).sum() >= CROWD:
-            raise InputError(
+        # Totals dated at the ends of months are a whole month short after only a day too many.
+        gaps = np.diff(np.append(self.plan.period_of(days), self.origin))
+        missed = len(gaps) > 1 and gaps[-1] > max(gaps[:-1].max(), 1)
+        if missed or silence - usual > (1 - WHOLE) * period:
+            message = (
                 f"{self.source.title}: every seller's rows stop by {days[-1].astype('M8[D]')}, well before "
                 "the cut-off. Export the rest, or set forecast.as_of earlier. "
                 "If nothing was sold since, set forecast.closed=true."
             )
+            if (tally.last > days[-1] - period).sum() >= CROWD:
+                raise InputError(message)
+            log.warning("%s", message)

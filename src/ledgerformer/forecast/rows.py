@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from ledgerformer.data.arrays import Array
-from ledgerformer.data.events import Layout, Reader
+from ledgerformer.data.events import TIME_ROLES, Layout, Reader
 from ledgerformer.data.fields import LARGEST, Number
 from ledgerformer.data.keys import Join, Keys
 from ledgerformer.data.source import BATCH_ROWS, Source, fold
@@ -73,6 +73,16 @@ class Rows(Reader):
             if lookback:
                 keep &= cut_off <= after(index["time"], lookback, self.zone)
             yield self._split(index["key"], block.values, keep)
+
+    def extent(self) -> tuple[Array, Array, int]:
+        """The days that have rows, the time of day of each one's last, and when the last row was known."""
+        parts, known = [], -NEVER
+        for index, _ in self.encoded(Layout(Tokeniser([], []), self.clocks, 1.0)):
+            day, time = np.divmod(wall_clock(index["time"], self.zone), DAY)
+            parts.append(pl.DataFrame({"day": day, "time": time}).group_by("day").max())
+            known = max(known, *(int(index[role].max(initial=known)) for role in TIME_ROLES if role in index))
+        ends = pl.concat(parts).group_by("day").max().sort("day")
+        return ends["day"].to_numpy(), ends["time"].to_numpy(), known
 
     def _latest_versions(self, cut_off: int) -> Iterator[tuple[Array, Array, Array]]:
         store = self._store

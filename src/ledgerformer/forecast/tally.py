@@ -18,7 +18,7 @@ class Tally:
             (width + 1, sellers)
         )  # periods before the data are never touched, and cost nothing
         self.first, self.last, self.opened = (np.full(sellers, day) for day in (2**31, -(2**31), 2**31))
-        self.places = np.zeros(sellers, np.int64)  # a bit for each day of a period that a seller has sold on
+        self.places = np.full(sellers, -1)  # a bit for each day of a period that all of a seller's rows fit
         self.days: set[int] = set()
         self.blank = 0
 
@@ -28,8 +28,8 @@ class Tally:
         span = np.arange(days.min(), days.max() + 1)
         periods, at = self.plan.period_of(span), days - span[0]
         ends = self.plan.first_day(periods + 1) - 1
-        # Totals by period carry one date in it, and for a month that may be its last, whichever that is.
-        place = np.where(span == ends, 31, span - self.plan.first_day(periods))
+        # Totals by period carry one day of it. A month's last day also stands for those that it lacks.
+        place = np.where(span == ends, -1, 1) << (span - self.plan.first_day(periods))
         state = self.sums, self.first, self.last, self.opened, self.places
         _add(codes.astype(np.int64), days, (periods - self.start)[at], place[at], values.copy(), *state)
         self.days.update(span[np.bincount(at) > 0].tolist())
@@ -42,7 +42,7 @@ class Tally:
         earliest = int(np.clip(at.min(), 0, now - 1))
         sellers = np.flatnonzero((at >= 0) & (self.opened <= self.today))
         at, opened, places = at[sellers], self.opened[sellers], self.places[sellers]
-        daily = places & (places - 1) != 0
+        daily = places == 0
         end = plan.first_day(self.start + at + 1)
         part = daily & (end - opened < WHOLE * (end - plan.first_day(self.start + at)))
         only = (at == now) | (part & (at == now - 1))
@@ -74,6 +74,6 @@ def _add(
         first[seller], last[seller] = min(first[seller], day), max(last[seller], day)
         if abs(values[row]) > 0:
             opened[seller] = min(opened[seller], day)
-            places[seller] |= 1 << place[row]
+            places[seller] &= place[row]
             if 0 <= periods[row] < len(sums):
                 sums[periods[row], seller] += values[row]
