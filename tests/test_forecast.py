@@ -161,12 +161,50 @@ def test_a_one_off_sale_does_not_inflate_the_offer(forecaster, months_ago):
     assert offers[1] < 1.25 * offers[0]
 
 
+def test_one_or_two_large_months_do_not_size_a_loan(forecaster):
+    large, usual = 100_000, [1_000] * 30
+    sales = monthly(a=[large], b=[10, *[0] * 30, large, large], c=[*usual, large, large], d=[1_000] * 3)
+    totals = forecaster.forecast(full(sales)).totals
+    assert totals["sized_on"].to_list() == [0, 0, 24_000, totals["q20"][3]] and totals["q20"][0] > large
+    assert totals["offer"].to_list()[:3] == [0, 0, 1_920]
+
+
+def test_late_refunds_and_test_payments_do_not_wake_a_closed_shop_but_outflows_are_trade(forecaster):
+    shop, account = [1_000] * 30, [1_000, -1_000] * 15
+    sales = monthly(a=[*shop, 0, 0, -50], b=[*shop, 1, 1, 1], c=[*account, 0, 0, -50], d=[*shop, *[-900] * 3])
+    totals = forecaster.forecast(full(sales)).totals
+    assert totals["route"].to_list() == ["dormant"] * 2 + ["standard"] * 2
+    assert totals["offer"].to_list()[:2] == [0, 0]
+
+
+def test_what_rounding_leaves_of_a_full_refund_does_not_make_a_forecast_negative():
+    refunded = pl.concat(monthly(a=[amount]) for amount in (0.7, 0.1, -0.8))
+    found = run(task_of(pl.concat([monthly(a=[5, 0] * 15), refunded]), model="smoothing"))
+    assert found.periods["q10"].min() == 0
+
+
+def test_a_seller_without_plans_is_forecast_alone_but_plans_that_fit_nobody_are_refused(forecaster, caplog):
+    new = monthly(new=[50] * 30)
+    assert len(forecaster.forecast(full(new)).totals) == 1 and "without plans" in caplog.text
+    with pytest.raises(lf.InputError, match=r"Check streams\.plans\.key"):
+        Forecaster.train(full(new))
+    with pytest.raises(lf.InputError, match=r"Check streams\.plans\.key"):
+        forecaster.forecast(full(SALES.with_columns(NAME)))
+
+
+def test_a_young_sellers_plans_are_read_alike_beside_older_sellers(forecaster):
+    young = SALES.filter(pl.col("time") >= date(2020, 10, 1), seller="shop-0")
+    tables = young, pl.concat([young, SALES.filter(pl.col("seller") != "shop-0")])
+    assert_frame_equal(*(forecaster.forecast(full(own)).totals.head(1) for own in tables), rel_tol=1e-4)
+
+
 @pytest.mark.parametrize(
     "sales", [ODD.filter(seller="zero"), ODD.filter(seller="point"), ODD.filter(seller="negative")]
 )
 def test_one_odd_series_alone_can_be_trained_on(sales):
     found = run(task_of(sales, train={"epochs": 1}, steps=1))
     assert len(found.periods) == 1 and is_sound(found)
+    assert_frame_equal(found.periods.drop("period"), found.totals)
     assert "<svg" in found.report.html and "NaN" not in found.report.json
 
 
@@ -207,13 +245,16 @@ def test_a_forecast_depends_on_no_other_seller_nor_on_the_currency(forecaster, f
 
 def test_an_offer_is_repaid_with_its_fee_at_the_chosen_quantile_up_to_the_cap(found):
     totals = found.totals.filter(pl.col("route") != "dormant")
-    expected = np.clip(totals["q20"].to_numpy().astype(float) * 0.1 / 1.25, 0, 30_000)
+    assert (totals["sized_on"] <= totals["q20"].clip(0)).all()
+    assert (totals["sized_on"] == totals["q20"]).mean() > 0.9
+    expected = np.minimum(totals["sized_on"].to_numpy() * 0.1 / 1.25, 30_000)
     assert (
         totals["offer"].to_numpy() == pytest.approx(expected, abs=0.011) and totals["offer"].max() == 30_000
     )
     assert totals["repayment"].to_numpy() == pytest.approx(totals["offer"].to_numpy() * 1.25, abs=0.006)
     covered = [own["covered"] for own in found.report["backtest"]["loan"]["by_quantile"]]
     assert covered[0] > covered[2] > covered[-1] and 0.7 < covered[2] < 0.95
+    assert "against an aim of 80" in str(found.report) and "the aim is 80" in found.report.html
 
 
 def test_a_patch_encoder_pretrained_on_some_sellers_serves_others():
@@ -244,7 +285,7 @@ def test_chronos_forecasts_and_is_found_again_by_a_saved_forecaster(tmp_path):
 
 def test_without_the_extra_chronos_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "chronos", None)
-    with pytest.raises(lf.InputError, match=r"pip install 'ledgerformer\[chronos\]'"):
+    with pytest.raises(lf.InputError, match=r"pip install '\.\[chronos\]'"):
         Forecaster.train(task_of(ODD, model="chronos"))
 
 

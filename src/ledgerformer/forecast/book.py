@@ -18,7 +18,7 @@ from ledgerformer.spec import Task
 from ledgerformer.spec.forecast import Forecast
 
 log = logging.getLogger("ledgerformer")
-OUTPUTS = ("period", "route", "offer", "repayment", *COLUMNS)
+OUTPUTS = ("period", "route", "sized_on", "offer", "repayment", *COLUMNS)
 CROWD = 20  # so many sellers do not fall silent on one day
 
 
@@ -96,9 +96,10 @@ class Book:
             sums, ahead = self._tally(then, day, day).whole(), self._planned(then, origin)
         known = np.zeros((len(codes), 1, 0), np.float32)
         if ahead is not None:
-            known = ahead[-len(sums) - self.plan.steps :, codes].swapaxes(0, 1).astype(np.float32)
+            known = ahead[:, codes].swapaxes(0, 1).astype(np.float32)
         sales = sums[:, codes].T.astype(np.float32, order="C")
-        return Panel(self.plan, self.origin if origin is None else origin, sales, known)
+        origin = self.origin if origin is None else origin
+        return Panel(self.plan, origin, sales, known, origin - self.width)
 
     def _source(self, name: str, role: str) -> Source:
         if name not in self.task.streams:

@@ -52,6 +52,8 @@ class Calibration:
         stretch = np.where(np.isin(routes, (SHORT, DORMANT))[:, None], 1, self.stretch)[..., None]
         moved = _stretched(quantiles + self.shifts[routes], stretch, bounds)
         moved.sort(2)
+        if moved.shape[1] == 2:  # one step is its own total
+            moved[:, -1] = moved[:, 0]
         # Sales that cannot be negative add up to no less than any one step's.
         least = moved[:, :-1].max(1) / (moved.shape[1] - 1)
         moved[:, -1] = np.where(bounds[0][:, 0] == 0, np.maximum(moved[:, -1], least), moved[:, -1])

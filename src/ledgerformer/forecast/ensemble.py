@@ -12,6 +12,7 @@ from ledgerformer.forecast.attributes import Attributes
 from ledgerformer.forecast.book import Book
 from ledgerformer.forecast.calibration import Calibration, blended
 from ledgerformer.forecast.inputs import Inputs
+from ledgerformer.forecast.loans import ceilings
 from ledgerformer.forecast.networks import Fusion, Patch
 from ledgerformer.forecast.plan import DORMANT, LEVELS, MEDIAN, SHORT, Plan
 from ledgerformer.forecast.smoothing import smoothed
@@ -93,18 +94,18 @@ class Ensemble:
         quantiles = on_routes(blended(forecasts_of(self.members, windows), self.weights), windows)
         return in_money(self.calibration.apply(quantiles, windows.routes, windows.bounds), windows.scale)
 
-    def over(self, book: Book) -> Iterator[tuple[Array, Array, Array]]:
-        """Sellers, their routes and their forecasts, a bounded number at a time."""
+    def over(self, book: Book) -> Iterator[tuple[Array, ...]]:
+        """Sellers, their routes, forecasts and ceilings for a loan, a bounded number at a time."""
         sellers, size = np.arange(len(book)), max(CHUNK_STEPS // max(self.inputs.plan.steps, 8), 1)
         static = self.attributes.read(book, sellers, [book.cut_off]) if self.attributes else None
 
-        def run(own: Array) -> tuple[Array, Array, Array]:
+        def run(own: Array) -> tuple[Array, ...]:
             panel = book.panel(own).having(None if static is None else static[:, own])
             windows = panel.windows(np.arange(len(own)), np.full(len(own), book.origin), self.memory)
-            return own, windows.routes, self.predict(windows)
+            return own, windows.routes, self.predict(windows), ceilings(windows)
 
         chunks, stride = np.split(sellers, np.arange(size, len(sellers), size)), ROUND * pl.thread_pool_size()
         for start in range(0, len(chunks), stride):
             with torch_threads(len(turns := chunks[start : start + stride])) as each:
                 done = each(run, turns)
-            yield tuple(map(np.concatenate, zip(*done, strict=True)))  # type: ignore[misc]
+            yield tuple(map(np.concatenate, zip(*done, strict=True)))

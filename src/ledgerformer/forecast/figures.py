@@ -8,7 +8,7 @@ from ledgerformer.data.arrays import Array
 from ledgerformer.forecast.backtest import Backtest
 from ledgerformer.forecast.calibration import pinball
 from ledgerformer.forecast.ensemble import in_money
-from ledgerformer.forecast.loans import outcome
+from ledgerformer.forecast.loans import ceilings, outcome
 from ledgerformer.forecast.plan import LEVELS, MEDIAN, ROUTES
 from ledgerformer.forecast.windows import Windows, mean_of
 from ledgerformer.spec.forecast import Loan
@@ -52,7 +52,7 @@ def figures_of(backtest: Backtest, names: list[str], loan: Loan | None) -> dict[
 
     def lent(terms: Loan, rows: Array) -> dict[str, Any]:
         rows = rows & (actual[:, -1] == actual[:, -1])
-        return outcome(final[rows, -1], windows.routes[rows], actual[rows, -1], terms)
+        return outcome(final[rows, -1], ceilings(windows)[rows], actual[rows, -1], terms)
 
     routes = {name: own for at, name in enumerate(ROUTES) if (own := windows.routes == at).any()}
     alone = {

@@ -25,7 +25,7 @@ class Batch:
     def __iter__(self) -> Iterator[tuple[pl.DataFrame, pl.DataFrame]]:
         book, steps = self.book, self.book.plan.steps
         periods = book.plan.first_day(book.origin + np.arange(steps)).astype("M8[D]")
-        for sellers, routes, quantiles in self.ensemble.over(book):
+        for sellers, routes, quantiles, ceiling in self.ensemble.over(book):
             keys, names = book.keys(sellers), pl.Series("route", ROUTES).gather(routes)
             each, table = (
                 np.repeat(np.arange(len(sellers)), steps),
@@ -36,10 +36,10 @@ class Batch:
             totals = keys.to_frame().hstack(pl.from_numpy(quantiles[:, -1], COLUMNS, orient="row"))
             totals = totals.with_columns(names)
             if book.spec.loan:
-                offer, repayment = offers(quantiles[:, -1], routes, book.spec.loan)
-                totals = totals.with_columns(offer=offer, repayment=repayment)
-                self._offers += int((offer > 0).sum())
-                self._offered += float(offer.sum())
+                sized = offers(quantiles[:, -1], ceiling, book.spec.loan)
+                totals = totals.with_columns(**sized)
+                self._offers += int((sized["offer"] > 0).sum())
+                self._offered += float(sized["offer"].sum())
             self._counts += np.bincount(routes, minlength=len(ROUTES))
             for title, at in () if self._fans else examples_of(routes, quantiles[:, -1, -1]):
                 windows = book.panel(sellers[at : at + 1]).windows(

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from ledgerformer.data.arrays import Array
-from ledgerformer.errors import InputError
+from ledgerformer.errors import InputError, needing
 from ledgerformer.forecast.plan import LEVELS, NORMAL
 from ledgerformer.forecast.windows import Windows, mean_of
 from ledgerformer.training.loop import pick_device
@@ -46,12 +46,8 @@ class Smoothing:
 
 class Chronos:
     def __init__(self, name: str, device: str) -> None:
-        try:
+        with needing("chronos"):
             pipelines = import_module("chronos").BaseChronosPipeline
-        except ImportError:
-            raise InputError(
-                "forecast.model: chronos needs an extra. Run: pip install 'ledgerformer[chronos]'"
-            ) from None
         folder = Path(name).expanduser()
         if not (folder.is_dir() or re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name)):
             raise InputError(f"forecast.pretrained: '{name}' is no folder, nor a name such as {CHRONOS}.")

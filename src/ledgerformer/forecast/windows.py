@@ -10,6 +10,9 @@ from ledgerformer.forecast.plan import DORMANT, SHORT, STANDARD, Plan
 from ledgerformer.forecast.smoothing import Smoothed, smoothed
 
 ONE_OFF_AMONG = 4  # it takes so many periods with sales to call one of them a one-off
+TRICKLE, REFUND = 0.01, 0.5  # of a usual period: a sale or a refund under this is no sign of trade
+ROUNDING = 1e-4  # of a usual period: what may be left of sales that were refunded in full
+PROVEN = 3  # a level of sales is proven once so many periods of the last year have reached it
 STEADIEST = 0.02  # no seller's spread is taken to be less than this share of its sales
 
 
@@ -18,7 +21,8 @@ class Panel:
     plan: Plan
     origin: int  # the period after the last one of `sales`
     sales: Array  # [sellers, periods]; NaN before a seller's first sale
-    known: Array  # [sellers, periods + steps, columns]
+    known: Array  # [sellers, periods, columns], to the end of the horizon
+    known_from: int  # their first period: unlike that of `sales`, it depends on no seller
     static: Array | None = None  # [snapshots, sellers, fields]
     snapshots: Array = field(default_factory=lambda: np.zeros(1, np.int64))  # the period that each is from
 
@@ -33,7 +37,7 @@ class Panel:
         return replace(self, origin=origin, sales=self.sales[:, : max(origin - self.start, 1)])
 
     def origins(self) -> tuple[Array, Array]:
-        """The sellers and periods to learn from: those that were not dormant."""
+        """The sellers and periods to learn from: those with a recent sale or refund."""
         sold = np.cumsum(np.abs(self.sales) > 0, 1, dtype=np.int16)
         quiet = self.plan.dormant_after
         awake = sold > np.pad(sold, ((0, 0), (quiet, 0)))[:, :-quiet]
@@ -43,7 +47,8 @@ class Panel:
     def windows(self, sellers: Array, origins: Array, memory: int | None = None) -> "Windows":
         plan, at = self.plan, (origins - self.start)[:, None]
         past = _taken(self.sales, sellers, at + np.arange(-(memory or plan.memory), 0))
-        known = _taken(self.known, sellers, at + np.arange(-plan.grain.context, plan.steps))
+        around = (origins - self.known_from)[:, None] + np.arange(-plan.grain.context, plan.steps)
+        known = _taken(self.known, sellers, around)
         static = np.zeros((len(sellers), 0), np.float32)
         if self.static is not None:
             static = self.static[np.searchsorted(self.snapshots[1:], origins, "right"), sellers]
@@ -137,13 +142,23 @@ class Windows:
 
     @cached_property
     def routes(self) -> Array:
-        awake = (np.abs(self.sales[:, -self.plan.dormant_after :]) > 0).any(1)
+        """A closed shop's late refunds are not trade, but an account's outflows are."""
+        recent = self.scaled(self.sales[:, -self.plan.dormant_after :])
+        spends = mean_of(np.minimum(self.past, 0)) < -0.1 * mean_of(np.abs(self.past))
+        awake = ((recent > TRICKLE) | (recent < -np.where(spends, TRICKLE, REFUND)[:, None])).any(1)
         return np.where(awake, np.where(self.length < self.plan.min_history, SHORT, STANDARD), DORMANT)
+
+    @cached_property
+    def proven(self) -> Array:
+        """In money: the sales of a period that the seller has shown that it can repeat."""
+        grain = self.plan.grain
+        year = np.nan_to_num(self.sales[:, -min(grain.year, grain.memory) :])
+        return np.where(self.routes == DORMANT, 0, np.maximum(np.sort(year, 1)[:, -PROVEN], 0))
 
     @cached_property
     def bounds(self) -> tuple[Array, Array]:
         """[rows, 1, 1]. Only a series that has been negative is forecast to be, and likewise positive."""
-        below, above = (np.any(sign * self.past[..., None] > 0, 1, keepdims=True) for sign in (-1, 1))
+        below, above = (np.any(sign * self.past[..., None] > ROUNDING, 1, keepdims=True) for sign in (-1, 1))
         limit = np.float32(np.inf)
         return np.where(below, -limit, 0), np.where(below & ~above, 0, limit)
 
