@@ -23,8 +23,14 @@ from ledgerformer.simulate.sellers import sellers
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
-PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())]
-BRIEFLY = {"train": ["train.epochs=1", "train.folds=2"], "pretrain": ["pretrain.steps=2"], "forecast": ["train.epochs=1"]}
+PAGES = [
+    page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())
+]
+BRIEFLY = {
+    "train": ["train.epochs=1", "train.folds=2"],
+    "pretrain": ["pretrain.steps=2"],
+    "forecast": ["train.epochs=1"],
+}
 
 
 def cards(count=200):
@@ -34,7 +40,11 @@ def cards(count=200):
     columns = {"ID": np.arange(1, count + 1), "LIMIT_BAL": rng.integers(1, 9, count) * 20_000}
     columns |= {"SEX": rng.integers(1, 3, count), "AGE": rng.integers(21, 70, count)}
     columns |= {f"PAY_{month}": own for month, own in zip((0, 2, 3, 4, 5, 6), late, strict=True)}
-    columns |= {f"{name}{month}": rng.integers(9_000, size=count) for name in ("BILL_AMT", "PAY_AMT") for month in range(1, 7)}
+    columns |= {
+        f"{name}{month}": rng.integers(9_000, size=count)
+        for name in ("BILL_AMT", "PAY_AMT")
+        for month in range(1, 7)
+    }
     for name, value in {"LIMIT_BAL": 20_000, "PAY_0": 2, "BILL_AMT1": 3_913, "PAY_AMT1": 0}.items():
         columns[name][0] = value
     return pl.DataFrame(columns | {"default payment next month": (late[0] + rng.normal(size=count) > 1) * 1})
@@ -64,7 +74,9 @@ def run(words, stack, ports):
         subprocess.run([*words, "--dry-run"], cwd=ROOT, check=True, capture_output=True)
     elif words[0] == "curl":
         line = [word.replace(":8000", f":{ports[-1]}") for word in words]
-        return json.loads(subprocess.run(line, check=True, capture_output=True, env=os.environ | {"no_proxy": "*"}).stdout)
+        return json.loads(
+            subprocess.run(line, check=True, capture_output=True, env=os.environ | {"no_proxy": "*"}).stdout
+        )
     elif words[:2] == ["ledgerformer", "serve"]:
         assert words[3::2] == ["--store", "--port"]
         ports.append(stack.enter_context(service(words[2], words[4], Path("output")))[1].base_url.port)
@@ -109,4 +121,6 @@ def test_every_link_leads_to_a_page_and_a_heading():
             target = page.parent / name if name else page
             assert target.exists(), (page.name, name)
             headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE) if anchor else []
-            assert not anchor or anchor in [re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings], (page.name, anchor)
+            assert not anchor or anchor in [
+                re.sub(r"[^\w -]", "", own).lower().replace(" ", "-") for own in headings
+            ], (page.name, anchor)

@@ -298,13 +298,6 @@ def test_a_pretrained_folder_is_relative_to_the_task_file(tmp_path):
     assert Path(lf.Task.load(tmp_path / "task.yaml").forecast.pretrained) == (tmp_path / "weights").resolve()
 
 
-def test_the_python_in_the_manual_runs(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    page, names = (Path(__file__).parent.parent / "docs" / "forecasting.md").read_text(), {}
-    exec(page.split("```python")[1].split("```")[0], names)
-    assert names["found"].totals["offer"].max() == 50_000
-
-
 def test_pandas_in_gives_pandas_out(forecaster, found):
     totals = forecaster.forecast(full(SALES.to_pandas())).totals
     assert totals["q50"].to_numpy() == pytest.approx(found.totals["q50"].to_numpy()) and hasattr(

@@ -1,6 +1,5 @@
 """Forecasts of each seller's sales, and the forecaster that makes them."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -21,12 +20,12 @@ from ledgerformer.forecast.folder import FOLDER
 from ledgerformer.forecast.outputs import Batch
 from ledgerformer.forecast.plan import Plan
 from ledgerformer.progress import Progress, silent
+from ledgerformer.remote import Location, PathLike, located
 from ledgerformer.reports.forecast import ForecastReport
 from ledgerformer.spec import Task, TrainOptions
 
 TABLES = ("forecast.parquet", "totals.parquet")
 Device = Literal["auto", "cpu", "cuda"]
-Place = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -49,33 +48,35 @@ class Forecaster:
         return cls._learn(_whole_book(as_task(task)), progress)
 
     @classmethod
-    def load(cls, path: Place, *, device: Device = "auto", pretrained: str | None = None) -> Self:
+    def load(cls, path: PathLike, *, device: Device = "auto", pretrained: str | None = None) -> Self:
         """`pretrained` says where a Chronos model's folder is, if it has moved."""
-        return cls(*folder.load(Path(path), TrainOptions(device=device), pretrained))
+        return cls(*folder.load(located(path), TrainOptions(device=device), pretrained))
 
     @property
     def report(self) -> ForecastReport:
         """The backtest, the models' weights and the TFT's variable importances."""
         return ForecastReport(self._record | {"batch": None})
 
-    def forecast(self, task: TaskLike, out: Place | None = None, *, progress: Progress = silent) -> Forecasts:
+    def forecast(
+        self, task: TaskLike, out: PathLike | None = None, *, progress: Progress = silent
+    ) -> Forecasts:
         """Forecast without training. A folder `out` gets the tables, the report and the forecaster."""
         task = as_task(task)
         if out is not None:
-            _require_free(Path(out), task)
+            _require_free(located(out), task)
         batch = Batch(self._ensemble, self._book(task), progress)
         parts = list(batch)
-        report = self._report(batch) if out is None else self._write(batch, parts, Path(out))
+        report = self._report(batch) if out is None else self._write(batch, parts, located(out))
         periods, totals = (pl.concat(own) for own in zip(*parts, strict=True))
-        if isinstance(batch.book.source.table.path, Path | pl.DataFrame | pl.LazyFrame):
+        if isinstance(batch.book.source.table.path, Location | pl.DataFrame | pl.LazyFrame):
             return Forecasts(periods, totals, report)
         return Forecasts(periods.to_pandas(), totals.to_pandas(), report)
 
-    def save(self, path: Place) -> None:
+    def save(self, path: PathLike) -> None:
         """Only the forecaster and its backtest, which name no seller."""
-        if (Path(path) / TABLES[0]).exists():
+        if (located(path) / TABLES[0]).exists():
             raise InputError(f"{path} holds '{TABLES[0]}', which would be lost. Name a new or empty folder.")
-        folder.save(Path(path), self._ensemble, self._record, _pages(self.report))
+        folder.save(located(path), self._ensemble, self._record, _pages(self.report))
 
     def __repr__(self) -> str:
         return repr(self.report)
@@ -113,7 +114,9 @@ class Forecaster:
         simulated = self._record["simulated"] or batch.book.task.simulated
         return ForecastReport(self._record | {"batch": batch.summary, "simulated": simulated})
 
-    def _write(self, batch: Batch, parts: Iterable[tuple[pl.DataFrame, ...]], out: Path) -> ForecastReport:
+    def _write(
+        self, batch: Batch, parts: Iterable[tuple[pl.DataFrame, ...]], out: Location
+    ) -> ForecastReport:
         with staged(out) as draft:
             # The tables may not fit in memory, so they grow beside the folder and then take their places.
             paths = [draft.with_name(name) for name in TABLES]
@@ -126,7 +129,7 @@ class Forecaster:
         return report
 
 
-def forecast_into(task: Task, out: Path, model: Path | None, progress: Progress) -> ForecastReport:
+def forecast_into(task: Task, out: Location, model: Path | None, progress: Progress) -> ForecastReport:
     """What the command does: it reads the tables once, and never holds all the forecasts."""
     spec = spec_of(task)
     _require_free(out, task)
@@ -146,7 +149,7 @@ def _whole_book(task: Task) -> Book:
     return Book(task, plan, plan.grain.history, spec.known.columns if spec.known else [])
 
 
-def _require_free(out: Path, task: Task) -> None:
+def _require_free(out: Location, task: Task) -> None:
     FOLDER.require_replaceable(out)
     require_table_path(out / "*.parquet", task)
 

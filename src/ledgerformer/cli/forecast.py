@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from ledgerformer.cli.commands import Settings, TaskFile, app
+from ledgerformer.remote import located
 
 
 @app.command()
@@ -25,5 +26,5 @@ def forecast(
     from ledgerformer.api.forecasting import forecast_into
 
     with progress() as show:
-        report = forecast_into(loaded, out, model, show)
-    typer.echo(f"{report}\n\nForecasts: {out / 'forecast.parquet'}\nReport: {out / 'report.html'}")
+        report = forecast_into(loaded, folder := located(out), model, show)
+    typer.echo(f"{report}\n\nForecasts: {folder / 'forecast.parquet'}\nReport: {folder / 'report.html'}")

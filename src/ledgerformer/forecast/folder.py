@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import safetensors.numpy
@@ -15,6 +14,7 @@ from ledgerformer.forecast.inputs import Inputs
 from ledgerformer.forecast.networks import Network
 from ledgerformer.forecast.trees import Trees
 from ledgerformer.model.manifest import Format
+from ledgerformer.remote import Location
 from ledgerformer.spec import TrainOptions
 
 FOLDER = Format("forecaster", 1, "forecast")
@@ -30,7 +30,7 @@ class _Saved:
     origin: int
 
 
-def save(folder: Path, ensemble: Ensemble, record: dict[str, Any], pages: Mapping[str, bytes]) -> None:
+def save(folder: Location, ensemble: Ensemble, record: dict[str, Any], pages: Mapping[str, bytes]) -> None:
     saved = _Saved(
         ensemble.inputs, ensemble.attributes, ensemble.weights, ensemble.pretrained, ensemble.origin
     )
@@ -43,7 +43,7 @@ def save(folder: Path, ensemble: Ensemble, record: dict[str, Any], pages: Mappin
     FOLDER.write(folder, {"record": record, "ensemble": TypeAdapter(_Saved).dump_python(saved)}, files, pages)
 
 
-def load(folder: Path, options: TrainOptions, pretrained: str | None) -> tuple[Ensemble, dict[str, Any]]:
+def load(folder: Location, options: TrainOptions, pretrained: str | None) -> tuple[Ensemble, dict[str, Any]]:
     """`pretrained` says where a Chronos model is now, if it has moved."""
     content, files = FOLDER.read(folder)
     saved = TypeAdapter(_Saved).validate_python(content["ensemble"])

@@ -10,7 +10,8 @@ import polars as pl
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.events import TIME_ROLES, Layout, Reader
 from ledgerformer.data.fields import LARGEST, Number
-from ledgerformer.data.keys import Join, Keys
+from ledgerformer.data.joins import Remembering
+from ledgerformer.data.keys import Keys
 from ledgerformer.data.source import BATCH_ROWS, Source, fold
 from ledgerformer.data.spelling import decimal_mark
 from ledgerformer.data.store import Store, TiedVersions
@@ -18,7 +19,7 @@ from ledgerformer.data.times import DAY, NEVER, after, wall_clock
 from ledgerformer.data.tokeniser import Block, Tokeniser
 
 
-class Sellers(Join):
+class Sellers(Remembering):
     """A table joined to its own keys. No spelling is in doubt, so a look-up does."""
 
     def __init__(self, source: Source) -> None:
