@@ -34,11 +34,12 @@ from ledgerformer.model.journal import EVENTS, events
 from ledgerformer.model.predictor import Predictor
 from ledgerformer.model.stack import ARMS, Arm
 from ledgerformer.progress import Progress, silent
-from ledgerformer.remote import PathLike, located
+from ledgerformer.remote import Remote, located
 from ledgerformer.reports.report import Monitor, Page, Report
 from ledgerformer.spec import Task
 
 T = TypeVar("T")
+PathLike = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -86,7 +87,7 @@ class Model:
         self,
         task: TaskLike,
         *,
-        catalogue: str | os.PathLike[str] = "en",
+        catalogue: PathLike = "en",
         out: PathLike | None = None,
         progress: Progress = silent,
     ) -> Frame:
@@ -111,7 +112,7 @@ class Model:
         task: TaskLike,
         row: int,
         *,
-        catalogue: str | os.PathLike[str] = "en",
+        catalogue: PathLike = "en",
         out: PathLike | None = None,
     ) -> Page:
         """The example at this position: its reasons, and its `events` with their Integrated Gradients."""
@@ -203,7 +204,7 @@ class Model:
 
         return deliver(given, compute, out)
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike | Remote) -> None:
         """Write a model folder, whole or not at all. It replaces nothing but an earlier model."""
         pages = {"report.html": self.report.html.encode(), "report.json": self.report.json.encode()}
         folder.save_model(
@@ -211,10 +212,10 @@ class Model:
         )
 
     @classmethod
-    def load(cls, path: PathLike) -> Self:
+    def load(cls, path: PathLike | Remote) -> Self:
         return cls(*folder.load_model(located(path)))
 
 
-def load(path: PathLike) -> Model | Base:
+def load(path: PathLike | Remote) -> Model | Base:
     """A model folder or a base folder."""
     return Base.load(path) if folder.BASE.holds(located(path)) else Model.load(path)
