@@ -11,7 +11,7 @@ from ledgerformer.cluster import each
 from ledgerformer.data.arrays import Array, mixed
 from ledgerformer.data.fields import owned_by
 from ledgerformer.data.joins import Remembering
-from ledgerformer.data.keys import Keys
+from ledgerformer.data.keys import Join, Keys
 from ledgerformer.data.months import BACK, Unfolded
 from ledgerformer.data.nodes import Nodes
 from ledgerformer.data.source import Source
@@ -47,7 +47,7 @@ class Reader:
         self.key = source.column(source.table.key, "key")
         named = {role: getattr(source.table, role, None) for role in ROLES}
         self.roles = {role: source.column(name, role) for role, name in named.items() if name}
-        self.join = Remembering(keys, source, self.key)
+        self.join: Join = Remembering(keys, source, self.key)
         other = getattr(source.table, "counterparty", None) if graph else None
         self.other = Remembering(keys, source, source.column(other, "counterparty")) if other else None
         if self.other and self.other.column == self.key:
