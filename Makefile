@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/ledgerformer demo --out demo
 
 test: .venv/installed
-	$(BIN)/pytest
+	POLARS_MAX_THREADS=2 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

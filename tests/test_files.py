@@ -22,6 +22,7 @@ SAVED = {
     "upper case": lambda frame: csv(frame).upper(),
     "title": lambda frame: "Payments by customer\nExported for review\n\n" + csv(frame),
     "empty rows": lambda frame: csv(frame).replace("\n", "\n\n,,,,\n", 3),
+    "a line of spaces": lambda frame: csv(frame).replace("\n", "\n   \n", 2),
     "quoted": lambda frame: csv(frame, quote_style="always"),
     "padded": lambda frame: csv(frame).replace(",", " , "),
     "row numbers": lambda frame: frame.to_pandas().to_csv(),
@@ -63,7 +64,7 @@ def test_a_folder_or_a_glob_is_one_table(model, tables, scores, tmp_path, patter
 
 def test_small_batches_read_the_same(tables, scores, monkeypatch):
     monkeypatch.setattr("ledgerformer.data.source.BATCH_ROWS", 300)
-    monkeypatch.setattr("ledgerformer.data.store.CHUNK_ROWS", 200)
+    monkeypatch.setattr("ledgerformer.data.sorting.CHUNK_ROWS", 200)
     np.testing.assert_array_equal(hybrid(lf.train(task_of(tables)), tables), scores)
 
 

@@ -13,6 +13,7 @@ import polars as pl
 import psutil
 import pytest
 import ray
+from served import asking, shop_task
 from tables import hybrid, inputs_of, task_of, write_task
 
 import ledgerformer as lf
@@ -107,7 +108,7 @@ def test_two_workers_of_which_one_is_killed_give_the_model_of_one_process(cluste
 
 def test_distributed_scores_and_vectors_equal_local_ones(cluster, model, tables, scores, monkeypatch):
     monkeypatch.setattr("ledgerformer.data.source.BATCH_ROWS", 1_000)
-    monkeypatch.setattr("ledgerformer.data.store.CHUNK_ROWS", 1_000)
+    monkeypatch.setattr("ledgerformer.data.sorting.CHUNK_ROWS", 1_000)
     monkeypatch.setattr("ledgerformer.cluster.parcels.PIECE", 4_096)
     monkeypatch.setattr("ledgerformer.cluster.parcels.SMALL", 1_024)
     np.testing.assert_allclose(hybrid(model, tables, train={"workers": 2}), scores, atol=1e-6)
@@ -196,3 +197,12 @@ def test_a_command_joins_the_cluster_at_an_address(cluster, model, tables, score
     subprocess.run([sys.executable, "-m", "ledgerformer", *line], env=on_loopback, check=True)
     np.testing.assert_allclose(pl.read_parquet(tmp_path / "scores.parquet")["score"], scores, atol=1e-6)
     assert len(ray._private.state.jobs()) == 2
+
+
+def test_a_refresh_on_workers_writes_the_states_of_a_local_one(cluster, shop_model, store, monkeypatch):
+    monkeypatch.setattr("ledgerformer.serving.refresh.SHARD_EVENTS", 5_000)
+    (tables, folder, _), scorer = shop_model, lf.Scorer(shop_model[1], store)
+    requests = [asking(example) for example in tables["examples"].head(80).to_dicts()]
+    expected = [scorer.score(**request) for request in requests]
+    assert lf.refresh(folder, shop_task(tables, train=TWO), store, "2026-04-01").owners == 86
+    assert [scorer.score(**request) for request in requests] == expected

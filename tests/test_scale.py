@@ -99,7 +99,7 @@ def test_one_network_stands_in_for_the_folds_on_many_events(tables, monkeypatch)
 
 def test_without_ray_the_error_says_what_to_install(model, tables, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(lf.InputError, match=r"pip install 'ledgerformer\[ray\]'"):
+    with pytest.raises(lf.InputError, match=r"pip install '\.\[ray\]'"):
         model.score(task_of(tables, train={"workers": 2}))
 
 

@@ -1,6 +1,9 @@
 """Posted events count once and are never lost, through refreshes and changes of model."""
 
+import json
+import shutil
 from datetime import date, datetime
+from pathlib import Path
 
 import polars as pl
 import pytest
@@ -114,3 +117,17 @@ def test_keys_that_the_service_could_mistake_are_refused(new, store, keys, cause
     profile = TABLES["profile"].head(1).with_columns(customer=pl.lit(keys[1]))
     with pytest.raises(lf.InputError, match=cause):
         lf.refresh(new, task_of(TABLES | {"payments": payments, "profile": profile}), store)
+
+
+def test_a_store_of_format_1_opens_whole(store):
+    stored = Path(__file__).parent / "stored"
+    shutil.copytree(stored / "store-1", store)
+    model, expected = (
+        shipping(lf.Model.load(stored / "model-1")),
+        json.loads((stored / "expected.json").read_text()),
+    )
+    scorer = lf.Scorer(model, store)
+    assert scorer.add({"payments": [ROW | {"id": "a"}]}) == {"stored": 0, "repeated": 1}
+    scores = [scorer.score(key, "2026-11-01", features={"asked": 900})["score"] for key in (0, 1, 900)]
+    assert scores == pytest.approx(expected["store"], abs=1e-5)
+    assert lf.refresh(model, having(), store).kept == 1

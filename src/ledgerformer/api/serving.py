@@ -15,6 +15,7 @@ from typing import Any
 
 from ledgerformer.api.model import Model
 from ledgerformer.api.tasks import TaskLike, as_task
+from ledgerformer.data.dataset import require_same_shape
 from ledgerformer.errors import InputError, needing
 from ledgerformer.progress import Progress, silent
 from ledgerformer.remote import PathLike
@@ -46,7 +47,7 @@ def refresh(
     `store` is a folder or a redis:// URL. Posted events that the tables lack are kept.
     """
     predictor, task = _as_model(model).predictor, as_task(task)
-    # SAME SHAPE
+    require_same_shape(task, predictor.schema)
     clock = predictor.schema.request.clocks["time"]
     cut_off = (
         time.time_ns() // 1_000 if as_of is None else clock.moment(moment(scalar(as_of, "as_of"), "as_of"))

@@ -9,11 +9,10 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from importlib.util import find_spec
 from typing import Any
 from unittest import mock
 
-from ledgerformer.errors import InputError
+from ledgerformer.errors import InputError, needing
 from ledgerformer.spec import TrainOptions
 
 log = logging.getLogger("ledgerformer")
@@ -42,9 +41,8 @@ def joined(options: TrainOptions) -> Iterator[Cluster | None]:
     if not options.workers or _open:
         yield _open[-1] if options.workers else None
         return
-    if not find_spec("ray"):
-        raise InputError("train.workers needs Ray. Install it with: pip install 'ledgerformer[ray]'")
-    import ray
+    with needing("ray"):
+        import ray
 
     address = options.address or os.environ.get("RAY_ADDRESS")
     private = address in (None, "", "local") and not ray.is_initialized()

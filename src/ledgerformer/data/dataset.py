@@ -20,12 +20,12 @@ from ledgerformer.data.months import source_of
 from ledgerformer.data.prepared import Prepared
 from ledgerformer.data.sides import require_sides
 from ledgerformer.data.source import Source, fold
-from ledgerformer.data.store import TiedVersions
+from ledgerformer.data.spans import TiedVersions
 from ledgerformer.data.times import NEVER, Clock
 from ledgerformer.data.tokeniser import Block, Tokeniser
 from ledgerformer.data.views import Plan, Runs, View
 from ledgerformer.errors import InputError, suggest
-from ledgerformer.spec import Stream, Task
+from ledgerformer.spec import Stream, Table, Task
 from ledgerformer.spec.task import INCOMING
 
 log = logging.getLogger("ledgerformer")
@@ -144,7 +144,7 @@ class Tables:
         self.clock = trained.request.clocks["time"] if trained else Clock(zone_of(task)).learn(source, times)
         self.as_of = require(source, self.clock.starts(source, times), "time").to_numpy(writable=True)
         if trained:
-            self._require_same_shape(trained)
+            require_same_shape(task, trained)
         names = sorted(trained.declared if trained else task.streams)
         self.streams = {name: self._reader(name, task.streams[name]) for name in names}
         has_profile = task.profile is not None and (trained is None or trained.profile is not None)
@@ -319,34 +319,30 @@ class Tables:
                     f"protected: no table has a column '{name}'. {suggest(name, names.values())}"
                 )
 
-    def _require_same_shape(self, trained: Schema) -> None:
-        parts = [
-            (f"streams.{n}", self.task.streams.get(n), s.roles, s.layout) for n, s in trained.declared.items()
-        ]
-        parts_of_profile = [
-            ("profile", self.task.profile, list(p.clocks), p) for p in filter(None, [trained.profile])
-        ]
-        for place, table, roles, layout in [
-            *parts,
-            *parts_of_profile,
-            ("examples", self.task.decisions, [], trained.request),
-        ]:
-            if table is None:
-                raise InputError(
-                    f"The model reads {place}, and the task has none. Add it; it may have no rows."
-                )
-            for role in roles:
-                if not getattr(table, role):
-                    raise InputError(
-                        f"The model was trained with {place}.{role}, and the task lacks it. Add it."
-                    )
-            if getattr(table, "attached", False) and "attached" not in roles:
-                raise InputError(f"{place} is attached, and the model was trained without that. Train anew.")
-            if table.zone and (clock := layout.clocks.get("time")) and table.zone != clock.zone:
-                raise InputError(
-                    f"{place}.zone is {table.zone}, and the model was trained with {clock.zone}. "
-                    "Remove the key, and give the times with their offsets."
-                )
+
+def require_same_shape(task: Task, trained: Schema) -> None:
+    """Refuse a task that lacks a table or a role that the model was trained with."""
+    parts: list[tuple[str, Table | None, list[str], Layout]] = [
+        (f"streams.{name}", task.streams.get(name), own.roles, own.layout)
+        for name, own in trained.declared.items()
+    ]
+    parts += (
+        [("profile", task.profile, list(trained.profile.clocks), trained.profile)] if trained.profile else []
+    )
+    parts += [("examples", task.examples, [], trained.request)] if task.examples else []
+    for place, table, roles, layout in parts:
+        if table is None:
+            raise InputError(f"The model reads {place}, and the task has none. Add it; it may have no rows.")
+        for role in roles:
+            if not getattr(table, role):
+                raise InputError(f"The model was trained with {place}.{role}, and the task lacks it. Add it.")
+        if getattr(table, "attached", False) and "attached" not in roles:
+            raise InputError(f"{place} is attached, and the model was trained without that. Train anew.")
+        if table.zone and (clock := layout.clocks.get("time")) and table.zone != clock.zone:
+            raise InputError(
+                f"{place}.zone is {table.zone}, and the model was trained with {clock.zone}. "
+                "Remove the key, and give the times with their offsets."
+            )
 
 
 def zone_of(task: Task) -> str:

@@ -11,7 +11,7 @@ from ledgerformer.cluster import each
 from ledgerformer.data.arrays import Array, mixed
 from ledgerformer.data.fields import owned_by
 from ledgerformer.data.joins import Remembering
-from ledgerformer.data.keys import Join, Keys
+from ledgerformer.data.keys import Join, Keys, hashes_of
 from ledgerformer.data.months import BACK, Unfolded
 from ledgerformer.data.nodes import Nodes
 from ledgerformer.data.source import Source
@@ -133,8 +133,7 @@ class Reader:
         batch, ends = owned
         index = self._times(batch, layout.clocks, ends["key"]) | ends
         for role in self.roles.keys() & {"account", "id"}:
-            names = as_names(batch[self.roles[role]])
-            index[role] = np.where((names != "").fill_null(False), names.hash(), np.uint64(0))
+            index[role] = hashes_of(as_names(batch[self.roles[role]]))
         if BACK in batch.columns:  # a later report of an account's month replaces an earlier one
             month = months_of(index["time"], layout.clocks["time"].zone)
             account = index["account"]

@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from ledgerformer.compiled import compiled
 from ledgerformer.data.arrays import mixed
 from ledgerformer.data.source import Source
 from ledgerformer.data.spelling import NO_KEY, as_names
@@ -106,9 +107,22 @@ class Join:
 
 
 def hashes_of(names: pl.Series) -> NDArray[np.uint64]:
-    """Of ids and accounts; 0 for none."""
-    return np.where((names != "").fill_null(False), names.hash(), np.uint64(0))
+    """Of ids and accounts; 0 for none. Stores keep them, and Polars' own hash changes with its releases."""
+    names = names.fill_null("")
+    ends = names.str.len_bytes().cast(pl.Int64).cum_sum().to_numpy(writable=True)
+    return _hashes(np.frombuffer(names.str.join("").cast(pl.Binary)[0], np.uint8), ends)
 
 
 def hash_of(name: str) -> int:
-    return int(hashes_of(pl.Series([name]))[0])
+    text = np.frombuffer(name.encode(), np.uint8)
+    return int(_hashes(text, np.array([len(text)]))[0])
+
+
+@compiled
+def _hashes(text: NDArray[np.uint8], ends: NDArray[np.int64]) -> NDArray[np.uint64]:
+    hashes = np.zeros(len(ends), np.uint64)
+    for row in range(len(ends)):
+        for at in range(ends[row - 1] if row else 0, ends[row]):
+            bits = (hashes[row] ^ np.uint64(text[at] + 1)) * np.uint64(0xBF58476D1CE4E5B9)
+            hashes[row] = bits ^ (bits >> np.uint64(29))
+    return hashes

@@ -49,7 +49,11 @@ class Source:
         self.names = self._distinct(schema)
         self.frame = frame.select(_plain(at, name, dtype) for at, (name, dtype) in enumerate(schema.items()))
         if self.separator:
-            self.frame = self.frame.filter(pl.any_horizontal(pl.all().is_not_null()))
+            self.frame = self.frame.filter(
+                pl.any_horizontal(
+                    pl.selectors.string().str.contains(r"\S"), (~pl.selectors.string()).is_not_null()
+                )
+            )
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker is handed its rows, and needs of their source only how to read and name them."""

@@ -4,10 +4,16 @@ import numpy as np
 
 from ledgerformer.compiled import compiled
 from ledgerformer.data.arrays import Array
-from ledgerformer.data.store import TiedVersions
 from ledgerformer.data.times import DAY, NEVER, SECOND, after
 
 Columns = dict[str, Array]  # of some rows: their `key`, and the values of the stream's roles
+
+
+class TiedVersions(Exception):
+    """Nothing says which of a key's rows with one id is the latest."""
+
+    def __init__(self, key: int) -> None:
+        self.key = key
 
 
 def latest_of(rows: Columns, *roles: str) -> Array:
@@ -46,7 +52,7 @@ def replaced(rows: Columns) -> Array:
         opens = np.append(True, ~_as_next(pull, order))
         arrives = np.minimum.reduceat(latest_of(rows, "known_at", "snapshot")[order], np.flatnonzero(opens))
         until[order] = np.minimum(
-            until[order], _newer(rows["key"][order[opens]], arrives)[opens.cumsum() - 1]
+            until[order], _newer(rows["key"][order[opens]].astype(np.int64), arrives)[opens.cumsum() - 1]
         )
     return until
 

@@ -1,6 +1,5 @@
 """A stream's tokenised events on disk, sorted by key and time, each with the span in which it is seen."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -10,22 +9,16 @@ import polars as pl
 
 from ledgerformer.cluster import each
 from ledgerformer.compiled import compiled
-from ledgerformer.data.arrays import Array, Spool, mixed, offsets_of, pack, ranges
-from ledgerformer.data.times import DAY, NEVER, SECOND, after
+from ledgerformer.data.arrays import Array, mixed, offsets_of, pack, ranges
+from ledgerformer.data.sorting import CHUNK_ROWS, end_to_end, sharded
+from ledgerformer.data.spans import lifetimes, replaced
+from ledgerformer.data.times import DAY, NEVER, after
 from ledgerformer.data.tokeniser import Block
 from ledgerformer.spec import TrainOptions
 
-CHUNK_ROWS = 1_000_000
 COLUMNS = ("time", "known", "until", "sequence", "account", "peer")
 HERE = TrainOptions()  # without workers
 JUST_AFTER = 3  # days after a cut-off in which a row may have been fetched for it
-
-
-class TiedVersions(Exception):
-    """Nothing says which of a key's rows with one id is the latest."""
-
-    def __init__(self, key: int) -> None:
-        self.key = key
 
 
 @dataclass(frozen=True)
@@ -52,34 +45,10 @@ class Store:
         attached: Array | None = None,
         options: TrainOptions = HERE,
     ) -> "Store":
-        """`attached` gives each key's cut-off, for rows that it sees whatever their time.
-
-        Each batch goes to disk in key order, so a shard of keys is one stretch of each, and is sorted alone.
-        """
-        spools: dict[str, Spool] = defaultdict(Spool)
-        counts, sizes = np.zeros(keys, np.int64), []
-        for index, block in batches:
-            counts += np.bincount(index["key"], minlength=keys)
-            order = np.argsort(index["key"])
-            sizes.append(len(order))
-            for name, values in (index | block._asdict()).items():
-                spools[name].append(values.take(order, axis=0))
-        firsts = [*(chunk.start for chunk in pack(counts, CHUNK_ROWS) or [slice(0, 0)]), keys]
-        cuts = np.array(
-            [
-                start + np.searchsorted(spools["key"].mapped()[start : start + size], firsts)
-                for start, size in zip(offsets_of(np.array(sizes)), sizes, strict=False)
-            ]
-        )  # [batches, shards + 1]
-
-        def shards() -> Iterator[dict[str, Array]]:
-            for at in range(len(firsts) - 1):
-                rows = ranges(cuts[:, at], cuts[:, at + 1] - cuts[:, at])
-                # Mapped anew each time, so that what has been read does not stay resident.
-                yield {name: spool.mapped().take(rows, axis=0) for name, spool in spools.items()}
-
+        """`attached` gives each key's cut-off, for rows that it sees whatever their time."""
+        counts, shards = sharded((index | block._asdict() for index, block in batches), keys)
         job = partial(_sorted, lookback=lookback, zone=zone, attached=attached)
-        return cls.of(_end_to_end(each(options, job, shards())) | {"offsets": offsets_of(counts)}, lookback)
+        return cls.of(end_to_end(each(options, job, shards)) | {"offsets": offsets_of(counts)}, lookback)
 
     @classmethod
     def of(cls, arrays: Mapping[str, Array], lookback: str | None) -> "Store":
@@ -92,7 +61,7 @@ class Store:
             account=arrays.get("account"),
             peer=arrays.get("peer"),
             block=Block(*(arrays[name] for name in Block._fields)),
-            reach=_reach(lookback),
+            reach=reach_of(lookback),
         )
 
     @property
@@ -105,7 +74,7 @@ class Store:
         """A copy with these keys alone, numbered in this order."""
         starts, counts = self.offsets[keys], self.offsets[keys + 1] - self.offsets[keys]
         rows = (ranges(starts[some], counts[some]) for some in pack(counts, CHUNK_ROWS) or [slice(0, 0)])
-        kept = _end_to_end({name: own.take(at, axis=0) for name, own in self.columns.items()} for at in rows)
+        kept = end_to_end({name: own.take(at, axis=0) for name, own in self.columns.items()} for at in rows)
         return replace(Store.of(kept | {"offsets": offsets_of(counts)}, None), reach=self.reach)
 
     def mirrored(self) -> "Store":
@@ -131,14 +100,6 @@ class Store:
     def longest(self) -> int:
         """The most rows of one key."""
         return int(np.diff(self.offsets).max(initial=0))
-
-    def instants(self, rows: Array, runs: Array) -> tuple[Array, Array]:
-        """Group the rows that nothing puts in order. Returns each row's group, and each group's first."""
-        opens = np.append(np.diff(self.time[rows], prepend=0) != 0, True)
-        opens[runs] = True
-        if self.sequence is not None:
-            opens[:-1] |= np.diff(self.sequence[rows], prepend=0) != 0
-        return np.cumsum(opens[:-1]) - 1, np.flatnonzero(opens[:-1])
 
     def accounts(self, rows: Array, runs: Array) -> tuple[Array, Array]:
         """For each row of these runs: where its account's first row is, and its previous one or -1."""
@@ -167,14 +128,6 @@ def _sorted(
     return {name: table[name].to_numpy() for name in COLUMNS if name in table} | block
 
 
-def _end_to_end(parts: Iterable[dict[str, Array]]) -> dict[str, Array]:
-    spools: dict[str, Spool] = defaultdict(Spool)
-    for part in parts:
-        for name, values in part.items():
-            spools[name].append(values)
-    return {name: spool.mapped() for name, spool in spools.items()}
-
-
 @compiled
 def _follow(accounts: Array, runs: Array) -> tuple[Array, Array]:
     opened, previous = np.arange(len(accounts)), np.full(len(accounts), -1)
@@ -191,7 +144,7 @@ def _follow(accounts: Array, runs: Array) -> tuple[Array, Array]:
     return opened, previous
 
 
-def _reach(lookback: str | None) -> int:
+def reach_of(lookback: str | None) -> int:
     # Months differ in length, and clocks change.
     return int(after(np.zeros(1, np.int64), lookback, "UTC")[0]) + 5 * DAY if lookback else NEVER
 
@@ -215,34 +168,9 @@ def _seen_whole(table: pl.DataFrame, cut_offs: Array, lookback: str | None, zone
 
 def _with_spans(table: pl.DataFrame, lookback: str | None, zone: str) -> pl.DataFrame:
     """Add `known` and `until`. A look-back, a correction and a newer pull each end a row's span."""
-    has = table.columns
-    known = pl.max_horizontal(name for name in ("time", "known_at", "snapshot") if name in has)
-    expiry = (
-        pl.Series(after(table["time"].to_numpy(), lookback, zone)) if lookback else pl.lit(NEVER, pl.Int64)
-    )
-    table = table.with_columns(known=known, until=expiry)
-    pull = ["key", "snapshot"] if "snapshot" in has else ["key"]
-    if "id" in has:
-        # A version ends when the next is known, even if that one dates the event later still.
-        arrival = "known_at" if "known_at" in has else "time"
-        # An original with only a date counts from that day's start, so that a correction that day follows it.
-        dated = (pl.col(arrival) == pl.col("time")) & ((pl.col("time") + 1) % (15 * 60 * SECOND) == 0)
-        order = [*pull, "id", "turn", "time", *(["sequence"] if "sequence" in has else [])]
-        table = table.with_columns(turn=pl.col(arrival) - dated.cast(pl.Int64) * (DAY - 1)).sort(order)
-        ties = (pl.col(name) == pl.col(name).shift() for name in order)
-        if len(
-            tied := table.filter(*ties, pl.col("content") != pl.col("content").shift(), pl.col("id") != 0)
-        ):
-            raise TiedVersions(tied["key"][0])
-        same = pl.all_horizontal(pl.col(name) == pl.col(name).shift(-1) for name in (*pull, "id"))
-        replaced = pl.when(same & (pl.col("id") != 0)).then(pl.col(arrival).shift(-1))
-        table = table.with_columns(until=pl.min_horizontal("until", replaced))
-    if "snapshot" in has:
-        arrives = pl.max_horizontal(name for name in ("known_at", "snapshot") if name in has)
-        pulls = table.group_by(pull).agg(arrival=arrives.min()).sort(pull)
-        pulls = pulls.with_columns(newer=pl.col("arrival").cum_min(reverse=True).shift(-1).over("key"))
-        table = table.join(pulls, on=pull).with_columns(until=pl.min_horizontal("until", "newer"))
-    return table
+    rows = {column.name: column.to_numpy() for column in table}
+    spans = lifetimes(rows, lookback, zone)
+    return table.with_columns(known=spans["known"], until=np.minimum(spans["until"], replaced(rows)))
 
 
 @compiled

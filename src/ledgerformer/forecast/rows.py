@@ -13,8 +13,9 @@ from ledgerformer.data.fields import LARGEST, Number
 from ledgerformer.data.joins import Remembering
 from ledgerformer.data.keys import Keys
 from ledgerformer.data.source import BATCH_ROWS, Source, fold
+from ledgerformer.data.spans import TiedVersions
 from ledgerformer.data.spelling import decimal_mark
-from ledgerformer.data.store import Store, TiedVersions
+from ledgerformer.data.store import Store
 from ledgerformer.data.times import DAY, NEVER, after, wall_clock
 from ledgerformer.data.tokeniser import Block, Tokeniser
 
@@ -35,11 +36,11 @@ class Sellers(Remembering):
         self._seed = next(seed for seed in count() if self.values.hash(seed).is_unique().all())
         hashes = self.values.hash(self._seed).to_numpy()
         order = np.argsort(hashes)
-        self._hashes, self._codes = hashes[order], np.append(self.keys.codes[order], np.int32(-1))
+        self._hashes, self._sellers = hashes[order], np.append(self.keys.codes[order], np.int32(-1))
 
     def codes(self, values: pl.Series) -> Array:
         at = np.searchsorted(self._hashes, values.hash(self._seed).to_numpy())
-        return np.asarray(self._codes[np.where(values.is_null().to_numpy(), -1, at)])
+        return np.asarray(self._sellers[np.where(values.is_null().to_numpy(), -1, at)])
 
     def finish(self) -> None:
         pass

@@ -108,9 +108,14 @@ def base_vectors(shape: Shape, weights: Mapping[str, Array], data: Dataset, devi
     return encode(encoder.to(pick_device(device)), batcher_of(data, shape), np.arange(len(data)))
 
 
+def guesser_of(shape: Shape, weights: Mapping[str, Array], device: str) -> Next:
+    guesser = seeded(lambda: Next(encoder_of(shape)), 0)
+    load(guesser, weights)
+    return guesser.to(pick_device(device))
+
+
 def surprises(
-    shape: Shape,
-    weights: Mapping[str, Array],
+    guesser: Next,
     data: Dataset,
     rows: Array,
     stream: str,
@@ -118,13 +123,8 @@ def surprises(
     device: str,
 ) -> Array:
     """[rows, 2]: the nats of the fields of `events`, and of their timing, under a `next` base."""
-    guesser, batcher, out = (
-        seeded(lambda: Next(encoder_of(shape)), 0),
-        batcher_of(data, shape),
-        np.zeros((len(data), 2)),
-    )
-    load(guesser, weights)
-    encoder = guesser.to(pick_device(device)).encoder
+    encoder, shape = guesser.encoder, guesser.encoder.shape
+    batcher, out = batcher_of(data, shape), np.zeros((len(data), 2))
 
     def run(chunk: Array) -> None:
         expected = batcher.expecting(chunk, stream, *events(chunk))

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -48,11 +49,17 @@ class Surprise:
 
     def of(self, data: Dataset, rows: Array, device: str) -> Array:
         """[rows, features]"""
-        from ledgerformer.model.inference import surprises
+        from ledgerformer.model.inference import guesser_of, surprises
 
+        if device not in self._ready:
+            self._ready[device] = guesser_of(self.shape, self.weights, device)
         return surprises(
-            self.shape, self.weights, data, rows, self.stream, lambda own: self._events(data, own), device
+            self._ready[device], data, rows, self.stream, lambda own: self._events(data, own), device
         )
+
+    @cached_property
+    def _ready(self) -> dict[str, Any]:
+        return {}
 
     def _events(self, data: Dataset, rows: Array) -> tuple[Block, Array]:
         """The examples as rows of the stream, null where they lack a field, and which slots they have."""

@@ -48,9 +48,9 @@ class Dense(nn.Linear):
 
 
 def _suits_onednn(x: Tensor) -> bool:
-    """Its fp32 layer is up to three times as fast as BLAS, on a shape that it has seen."""
+    """Its fp32 layer is up to three times as fast as BLAS on a shape that it has seen, but it keeps all."""
     plain = _ONEDNN and suits_tiles(x) and not torch.is_autocast_enabled("cpu")
-    return plain and x.ndim == 2 and len(x) > TILE_STEP and len(x) % TILE_STEP == 0
+    return plain and x.ndim == 2 and TILE_STEP < len(x) <= 2 * TRAINING_TILE and len(x) % TILE_STEP == 0
 
 
 def _onednn(x: Tensor, weight: Tensor, bias: Tensor | None = None, activation: Activation = "none") -> Tensor:

@@ -12,8 +12,8 @@ import numpy as np
 from pydantic import TypeAdapter
 
 from ledgerformer.data.source import fold
-from ledgerformer.data.spans import Columns
-from ledgerformer.data.store import Store, TiedVersions
+from ledgerformer.data.spans import Columns, TiedVersions
+from ledgerformer.data.store import Store
 from ledgerformer.data.times import EPOCH, MICROSECOND
 from ledgerformer.data.tokeniser import Block
 from ledgerformer.data.views import Plan

@@ -10,7 +10,7 @@ import safetensors.numpy
 
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.spans import Columns
-from ledgerformer.data.store import _reach as reach_of
+from ledgerformer.data.store import reach_of
 from ledgerformer.data.times import DAY, NEVER, day_start
 from ledgerformer.data.tokeniser import Block
 from ledgerformer.data.views import ONLY, Plan

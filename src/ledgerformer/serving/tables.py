@@ -1,6 +1,5 @@
 """A task's tables and the logged events, sorted by owner, for a refresh."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import combinations
@@ -10,15 +9,15 @@ import numpy as np
 import polars as pl
 
 from ledgerformer.cluster import each
-from ledgerformer.data.arrays import Array, Spool, mixed, offsets_of
+from ledgerformer.data.arrays import Array, mixed, offsets_of
 from ledgerformer.data.decisions import require
 from ledgerformer.data.events import Reader
 from ledgerformer.data.keys import Keys, key_names
 from ledgerformer.data.months import source_of
+from ledgerformer.data.sorting import CHUNK_ROWS, end_to_end, sharded
 from ledgerformer.data.source import Source, fold
-from ledgerformer.data.spans import Columns, latest_of, replaced
+from ledgerformer.data.spans import Columns, TiedVersions, latest_of, replaced
 from ledgerformer.data.spelling import NO_KEY, as_names
-from ledgerformer.data.store import TiedVersions
 from ledgerformer.data.times import NEVER, Clock
 from ledgerformer.errors import InputError
 from ledgerformer.serving.ledger import earlier_alike, identities, marked, sort_keys, taken
@@ -224,19 +223,3 @@ def _settled(rows: Columns) -> Columns:
     order = pl.DataFrame([rows["key"], *sort_keys(rows)], orient="col")
     at = order.select(pl.arg_sort_by(order.columns)).to_series().to_numpy()
     return taken(rows, at)
-
-
-CHUNK_ROWS = 1_000_000
-
-
-def end_to_end(parts):
-    spools = defaultdict(Spool)
-    for part in parts:
-        for name, values in part.items():
-            spools[name].append(values)
-    return {name: spool.mapped() for name, spool in spools.items()}
-
-
-def sharded(batches, keys):
-    rows = end_to_end(batches)
-    return np.bincount(rows["key"], minlength=keys), [rows]

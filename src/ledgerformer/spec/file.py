@@ -1,6 +1,7 @@
 """The task file as plain keys: YAML, overrides, and paths relative to the file."""
 
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -66,6 +67,10 @@ def read_keys(path: Location, settings: Iterable[str]) -> dict[str, Any]:
             examples["champion"] = others | {"model": _from(path, folder)}
     if isinstance(train := keys.get("train"), dict) and isinstance(train.get("prepared"), str):
         train["prepared"] = _from(path, train["prepared"])
+    if isinstance(forecast := keys.get("forecast"), dict) and isinstance(forecast.get("pretrained"), str):
+        weights = _from(path, forecast["pretrained"])
+        if isinstance(weights, Path) and weights.is_dir():  # or else it names a model on the hub
+            forecast["pretrained"] = weights.resolve()
     return keys
 
 

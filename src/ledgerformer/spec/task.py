@@ -298,6 +298,10 @@ class Task(Section):
     @property
     def decisions(self) -> Examples:
         """The examples, for a job that needs them."""
+        if self.examples is None and self.forecast:
+            raise InputError(
+                "The task has a `forecast` and no `examples`. Run `ledgerformer forecast` on it."
+            )
         if self.examples is None:
             raise InputError("The task has no `examples`. Add a table with one row per decision.")
         return self.examples

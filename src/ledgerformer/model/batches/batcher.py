@@ -86,9 +86,3 @@ class Batcher:
         rows, added, sizes = self.runs.growth(rows)
         costs = self.costs(added, sizes) + self.budget / self.most_examples
         return [rows[chunk] for chunk in pack(np.ceil(costs).astype(np.int64), self.budget)]
-
-    def shuffled(self, rows: Array, count: int, rng: np.random.Generator) -> list[Array]:
-        """One epoch in `count` batches of equally many examples. Those of a run stay side by side."""
-        _, run = np.unique(self.runs.run[rows], return_inverse=True)
-        rows = rows[np.argsort(rng.permutation(run.max() + 1)[run], kind="stable")]
-        return np.array_split(rows, count)
