@@ -1,3 +1,4 @@
+import os
 import shutil
 
 import polars as pl
@@ -6,6 +7,30 @@ from served import shipping, shop, shop_task
 from tables import lender, task_of
 
 import ledgerformer as lf
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_real_storage():
+    """No test may reach AWS, its metadata service, or a developer's credentials."""
+    settings = {"ENDPOINT_URL": "http://127.0.0.1:1", "REGION": "us-east-1", "EC2_METADATA_DISABLED": "true"}
+    settings |= dict.fromkeys(("ACCESS_KEY_ID", "SECRET_ACCESS_KEY"), "test")
+    settings |= dict.fromkeys(("CONFIG_FILE", "SHARED_CREDENTIALS_FILE"), os.devnull)
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in settings.items():
+            patch.setenv(f"AWS_{name}", value)
+        for name in ("no_proxy", "NO_PROXY"):
+            patch.setenv(name, ",".join(filter(None, [os.environ.get(name), "127.0.0.1"])))
+        yield
+
+
+@pytest.fixture(scope="module")
+def storage(tables):
+    from buckets import bucket_of
+
+    with bucket_of(tables) as bucket:
+        yield bucket
 
 
 @pytest.fixture(scope="session")

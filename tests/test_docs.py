@@ -26,8 +26,8 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [
     page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())
 ]
-BRIEFLY = {
-    "train": ["train.epochs=1", "train.folds=2"],
+BRIEFLY = {  # and on this machine
+    "train": ["train.epochs=1", "train.folds=2", "train.workers=null", "train.address=null"],
     "pretrain": ["pretrain.steps=2"],
     "forecast": ["train.epochs=1"],
 }
@@ -89,7 +89,9 @@ def run(words, stack, ports):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_every_block_runs(page, tables, model, tmp_path, monkeypatch):
+def test_every_block_runs(page, tables, model, tmp_path, monkeypatch, request):
+    if page.stem == "scale":
+        request.getfixturevalue("storage")
     monkeypatch.chdir(tmp_path)
     furnish(page, tmp_path, tables, model)
     names, ports, answer = {}, [], None

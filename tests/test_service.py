@@ -56,7 +56,7 @@ def running(shop_model, tmp_path_factory):
         (with_row(time=None), 422, "events.payments[0].time"),
         (with_row(customer="Secret"), 422, "events.payments[0].customer"),
         (
-            REQUEST | {"events": {"statements": [{"day": "2026-01-31", "stats": "late"}]}},
+            REQUEST | {"events": {"statements": [{"day": "2026-01-31", "card": 1, "stats": "late"}]}},
             422,
             "events.statements[0].status",
         ),

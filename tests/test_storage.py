@@ -1,63 +1,16 @@
 """Tables, stores, models and outputs on an S3 server of our own, on loopback."""
 
-import io
-import os
 import sys
 
-import boto3
 import numpy as np
 import polars as pl
 import pytest
-import yaml
-from moto.server import ThreadedMotoServer
-from tables import hybrid, keys_of, task_of
+from buckets import below
+from tables import hybrid, task_of
 from test_checkpoints import stop_at
 
 import ledgerformer as lf
 from ledgerformer.cli.commands import app
-
-
-@pytest.fixture(scope="module")
-def storage(tables):
-    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [
-            name for name in os.environ if name.startswith("AWS_") or name.lower().endswith("_proxy")
-        ]:
-            patch.delenv(name)
-        settings = {
-            "AWS_ENDPOINT_URL": f"http://127.0.0.1:{server.get_host_and_port()[1]}",
-            "AWS_REGION": "us-east-1",
-            "AWS_ACCESS_KEY_ID": "test",
-            "AWS_SECRET_ACCESS_KEY": "test",
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "AWS_CONFIG_FILE": os.devnull,
-            "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
-        }
-        for name, value in settings.items():
-            patch.setenv(name, value)
-        bucket = boto3.resource("s3", region_name="us-east-1").create_bucket(Bucket="bank")
-        for (kind,), rows in tables["payments"].group_by("type"):
-            put(bucket, f"tables/payments/type={kind}/0.parquet", rows.drop("type"))
-        bucket.put_object(Key="tables/payments/_SUCCESS", Body=b"")
-        bucket.put_object(Key="tables/statements.csv", Body=tables["statements"].write_csv().encode())
-        put(bucket, "tables/profile.parquet", tables["profile"])
-        put(bucket, "tables/examples.parquet", tables["examples"])
-        paths = {"payments": "payments", "statements": "stat*.csv", "profile": "profile.parquet"}
-        keys = keys_of(paths | {"examples": "s3://bank/tables/examples.parquet"})
-        bucket.put_object(Key="tables/task.yaml", Body=yaml.safe_dump(keys).encode())
-        yield bucket
-    server.stop()
-
-
-def put(bucket, key, frame):
-    frame.write_parquet(buffer := io.BytesIO())
-    bucket.put_object(Key=key, Body=buffer.getvalue())
-
-
-def below(bucket, prefix):
-    return sorted(own.key for own in bucket.objects.filter(Prefix=prefix) if not own.key.endswith("/"))
 
 
 def test_a_run_on_s3_resumes_and_gives_the_local_model(

@@ -45,7 +45,7 @@ def replaced(rows: Columns) -> Array:
         order = np.lexsort([*pull, rows["id"], *turn][::-1])
         follows = _as_next([*pull, rows["id"]], order) & (rows["id"][order[1:]] != 0)
         if len(tied := order[1:][follows & _as_next(turn, order) & ~_as_next([rows["content"]], order)]):
-            raise TiedVersions(rows["key"][tied[0]])
+            raise TiedVersions(int(rows["key"][tied[0]]))
         until[order[:-1][follows]] = arrival[order[1:][follows]]
     if "snapshot" in rows and len(until):
         order = np.lexsort(pull[::-1])
