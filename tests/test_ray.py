@@ -206,3 +206,9 @@ def test_a_refresh_on_workers_writes_the_states_of_a_local_one(cluster, shop_mod
     expected = [scorer.score(**request) for request in requests]
     assert lf.refresh(folder, shop_task(tables, train=TWO), store, "2026-04-01").owners == 86
     assert [scorer.score(**request) for request in requests] == expected
+
+
+def test_a_worker_s_warning_reaches_the_user(cluster, model, tables, caplog):
+    recoded = tables["payments"].with_columns(pl.col("type") + "!")
+    hybrid(model, tables | {"payments": recoded}, train={"workers": 2})
+    assert "Was it recoded?" in caplog.text

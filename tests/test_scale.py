@@ -2,17 +2,20 @@
 
 import os
 import sys
+from datetime import date
 
 import numpy as np
 import polars as pl
 import pytest
 import xgboost as xgb
 import yaml
+from served import shop_task
 from tables import dataset, hybrid, inputs_of, linked, task_of, write_task
 
 import ledgerformer as lf
 from ledgerformer.data.dataset import Tables
 from ledgerformer.data.events import Reader
+from ledgerformer.data.months import source_of
 from ledgerformer.data.shards import over_shards, shard_of
 from ledgerformer.model.boosting import GROW, fit_trees
 from ledgerformer.model.folds import Folds
@@ -154,6 +157,12 @@ def rename_a_partition(folder):
     (folder / "parts" / "type=cash").rename(folder / "parts" / "type=cheque")
 
 
+def rename_a_partition_of_links(folder):
+    file = folder / "parts" / "type=cash" / "0.parquet"
+    file.symlink_to(file.rename(folder / "elsewhere.parquet"))
+    yield from rename_a_partition(folder)
+
+
 def drop_a_customer(folder):
     yield
     pl.read_parquet(folder / "examples.parquet").filter(pl.col("customer") != 5).write_parquet(
@@ -176,7 +185,15 @@ def damage_the_store(folder):
 
 
 @pytest.mark.parametrize(
-    "change", [edit_a_value, rename_a_partition, drop_a_customer, name_an_id, damage_the_store]
+    "change",
+    [
+        edit_a_value,
+        rename_a_partition,
+        rename_a_partition_of_links,
+        drop_a_customer,
+        name_an_id,
+        damage_the_store,
+    ],
 )
 def test_a_prepared_store_is_not_reused_after_a_change(model, kept, change):
     steps = change(kept.parent)
@@ -203,3 +220,18 @@ def test_a_table_that_changes_while_it_is_read_is_not_kept(model, kept, monkeypa
     with pytest.raises(lf.InputError, match="changed while it was being read"):
         model.score(kept)
     assert not (kept.parent / "prepared").exists()
+
+
+def test_frames_whose_histories_differ_only_in_their_blank_months_hash_apart():
+    def digest(statuses):
+        frame = pl.DataFrame({"customer": 1, "day": date(2026, 3, 1), "account": 1, "statuses": [statuses]})
+        roles = {"time": "day", "account": "account", "history": {"status": "statuses"}, "history_split": ","}
+        return source_of(lf.Stream(frame, key="customer", **roles), "report").digest()
+
+    assert digest("ok,late,,,") != digest("ok,,,,late")
+
+
+def test_a_merchant_s_events_are_read_once_however_many_customers_share_them(shop_model, monkeypatch):
+    monkeypatch.setattr("ledgerformer.data.shards.SHARD_EVENTS", 100)
+    data = dataset(shop_task(shop_model[0]))
+    assert [size for _, size in over_shards(TrainOptions(), data, len)] == [len(data)]

@@ -11,6 +11,7 @@ from test_checkpoints import stop_at
 
 import ledgerformer as lf
 from ledgerformer.cli.commands import app
+from ledgerformer.remote import Remote
 
 
 def test_a_run_on_s3_resumes_and_gives_the_local_model(
@@ -65,3 +66,19 @@ def test_a_wrong_address_is_named(storage, model, tables, path, message):
 def test_a_missing_bucket_is_refused_before_training(storage, tables):
     with pytest.raises(lf.InputError, match="a bucket that exists"):
         lf.train(task_of(tables), "s3://no-bank/model", progress=lambda stage, done: sys.exit(stage))
+
+
+def test_an_upload_that_was_cut_short_can_be_made_again(storage, model, tables, scores, monkeypatch):
+    upload = Remote.upload
+
+    def failing(self, draft):
+        if draft.name == "model.json":
+            raise KeyboardInterrupt
+        upload(self, draft)
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Remote, "upload", failing)
+        model.save("s3://bank/cut/model")
+    model.save("s3://bank/cut/model")
+    assert not any("/." in key for key in below(storage, "cut/"))
+    np.testing.assert_array_equal(hybrid(lf.Model.load("s3://bank/cut/model"), tables), scores)

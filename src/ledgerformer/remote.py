@@ -14,6 +14,7 @@ from ledgerformer.errors import InputError
 
 # `Path` leaves one slash of the two, and the command line passes paths.
 _ADDRESS = re.compile(r"([a-z][a-z0-9]+):/+(.*)", re.DOTALL)
+UNFINISHED = ".unfinished"  # in a folder, while it is being uploaded
 _SETTINGS = ("AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"), ("AWS_REGION", "AWS_DEFAULT_REGION")
 
 
@@ -104,14 +105,24 @@ class Remote:
         # of the new one has arrived beside it.
         files = sorted((f for f in draft.rglob("*") if f.is_file()), key=lambda file: file.suffix == ".json")
         names, earlier = [file.relative_to(draft) for file in files], self.files()
-        arrival = self.parent / f".{self.name}.{secrets.token_hex(4)}" if earlier else self
+        whole = any(file.suffix == ".json" for file in earlier)
+        arrival = self.parent / f".{self.name}.{secrets.token_hex(4)}" if whole else self
+        listed = "\n".join([*map(str, names), *self.unfinished()])
+        with self._storage() as storage, storage.open_output_stream(str((self / UNFINISHED).key)) as marker:
+            marker.write(listed.encode())
         for name in names:
             (arrival / name).upload(draft / name)
         with self._storage() as storage:
-            for name in names if earlier else ():
+            for name in names if whole else ():
                 storage.copy_file(str((arrival / name).key), str((self / name).key))
-        for spare in [*(set(earlier) - {self / name for name in names}), arrival] if earlier else ():
+        spares = set(earlier) - {self / name for name in (*names, UNFINISHED)}
+        for spare in [*spares, *[arrival] * whole, self / UNFINISHED]:
             spare.remove()
+
+    def unfinished(self) -> list[str]:
+        """The names that an upload to this folder may have left, if it was cut short."""
+        marker = self / UNFINISHED
+        return [UNFINISHED, *marker.read_bytes().decode().splitlines()] if marker.is_file() else []
 
     def _info(self) -> Any:
         with self._storage() as storage:

@@ -120,7 +120,7 @@ def _champion_scores(folder: Location, tables: Tables, warnings: list[str]) -> A
     if champion.taught.among(tables)[test].any():
         warnings.append("The champion may have learnt from the test rows, so its figures may be optimistic.")
     data = Tables(tables.task, champion.schema).encode(champion.schema)
-    return champion.values(data, champion.shipped, tables.task.train.device)[:, 0]
+    return champion.values(data, champion.shipped, tables.task.train.own_device)[:, 0]
 
 
 def _summaries(tables: Tables, inputs: Inputs, fitted: Fitted) -> dict[str, Any]:
@@ -140,7 +140,7 @@ def _summaries(tables: Tables, inputs: Inputs, fitted: Fitted) -> dict[str, Any]
     )
     # Scores come from what ships, as the mean of the folds spreads less than one does, and span the test too.
     lots, validated = tables.customers.lots(task.train.seed), np.flatnonzero(outcomes.part != UNUSED)
-    values = predictor.values(data.only(sample_of(validated, lots)), predictor.shipped, task.train.device)
+    values = predictor.values(data.only(sample_of(validated, lots)), predictor.shipped, task.train.own_device)
     baseline = Baseline.of(
         data.only(sample_of(rows, lots)), predictor.target.headline(values), inputs.aggregates.windows
     )

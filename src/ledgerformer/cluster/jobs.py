@@ -1,9 +1,11 @@
 """One job over many items, here or on Ray."""
 
 import copy
+import logging
 import uuid
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
+from logging.handlers import BufferingHandler
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from ledgerformer.cluster.session import Cluster, joined
@@ -15,7 +17,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 R = TypeVar("R")
-RESTARTS = 3
+log = logging.getLogger("ledgerformer")
+RESTARTS, MOST_WARNINGS = 3, 10_000
 _opened: dict[str, Callable[[Any], Any]] = {}  # a worker's current job
 
 
@@ -33,7 +36,7 @@ def _on_ray(cluster: Cluster, job: Callable[[T], R], items: Iterable[T], gpu: bo
     task: Any = ray.remote(
         num_cpus=cluster.cores,
         num_gpus=int(gpu and cluster.gpus),
-        max_calls=0,  # a worker with a GPU would otherwise end after each item
+        max_calls=int(gpu and cluster.gpus),  # a worker that stayed would keep its GPU's memory
         max_retries=RESTARTS,
         runtime_env=cluster.environment,
     )(_run)
@@ -41,11 +44,11 @@ def _on_ray(cluster: Cluster, job: Callable[[T], R], items: Iterable[T], gpu: bo
     try:
         for item in items:
             parcel = Parcel(item)
-            done = [received(running.popleft())] if len(running) == cluster.workers else []
+            done = [_heard(running.popleft())] if len(running) == cluster.workers else []
             running.append(task.remote(name, sent, parcel))
             yield from done
         while running:
-            yield received(running.popleft())
+            yield _heard(running.popleft())
     except ray.exceptions.RayTaskError as error:
         raise error.cause from error
     except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError) as error:
@@ -59,6 +62,13 @@ def received(reference: Any) -> Any:
     return copy.deepcopy(ray.get(reference))
 
 
+def _heard(reference: Any) -> Any:
+    found, warnings = received(reference)
+    for warning in warnings:
+        log.warning("%s", warning)
+    return found
+
+
 def kept_dying(error: Exception) -> InputError:
     last = str(error).strip().splitlines()[-1]
     return InputError(
@@ -70,4 +80,8 @@ def _run(name: str, job: "Parcel[Callable[[T], R]]", item: "Parcel[T]") -> Any:
     if name not in _opened:
         _opened.clear()
         _opened[name] = job.open()
-    return _opened[name](item.open())
+    log.addHandler(heard := BufferingHandler(MOST_WARNINGS))
+    try:
+        return _opened[name](item.open()), [record.getMessage() for record in heard.buffer]
+    finally:
+        log.removeHandler(heard)

@@ -84,8 +84,8 @@ class Prepared:
             raise InputError(f"{source.title}: it changed while it was being read. Run the command again.")
         read = np.frombuffer(json.dumps([reader.rows, reader.join.sample]).encode(), np.uint8)
         _save(folder, arrays | {"read": read} | {name: join.found for name, join in joins.items()})
-        for other in list(root.iterdir()):  # of this table as it was before
-            if re.fullmatch(rf"{table}-(?!{content})[0-9a-f]{{24}}-[0-9a-f]{{24}}", other.name):
+        for other in list(root.iterdir()):  # of this table as it was before, whole or cut short
+            if re.fullmatch(rf"\.?{table}-(?!{content})[0-9a-f]{{24}}-[0-9a-f]{{24}}(\.\w+)?", other.name):
                 remove(other)
         return arrays
 
@@ -106,7 +106,9 @@ def _hash(*parts: Any) -> str:
 
 def _content(source: Source) -> str:
     """Paths count beside the bytes, as a partition's folder holds the value of a column."""
-    paths = [str(file.resolve()) for file in source.files]
+    paths = [
+        str(file.absolute() if isinstance(file, Path) else file) for file in source.files
+    ]  # not through links
     return _hash(source.digest(), paths, source.frame.collect_schema(), source.names)
 
 
@@ -123,6 +125,8 @@ def _pieces(array: Array) -> Iterator[Array]:
 
 def _save(folder: Location, arrays: Arrays) -> None:
     index = {}
+    if folder.exists():  # it could not be read
+        remove(folder)
     with staged(folder) as draft:
         draft.mkdir(mode=0o700)  # it holds customers' events
         for name, array in arrays.items():

@@ -76,9 +76,10 @@ def _cuts(data: Dataset, rows: Array, workers: int) -> list[Array]:
     rows = rows[np.argsort(data.customers[rows], kind="stable")]
     firsts = np.flatnonzero(np.diff(data.customers[rows], prepend=-1))
     costs = np.diff(firsts, append=len(rows)) * (SHARD_EVENTS // SHARD_EXAMPLES)
-    for plan in data.plans.values():
-        costs += np.maximum.reduceat(plan.count[rows], firsts)
+    shared = [name for name, stream in data.schema.streams.items() if stream.shared]
+    for name in data.plans.keys() - shared:
+        costs += np.maximum.reduceat(data.plans[name].count[rows], firsts)
     even = -(-int(costs.sum()) // workers)
-    # A graph goes whole with every shard, so there are as few as there can be.
-    shards = pack(costs, even if data.schema.graphs else min(even, SHARD_EVENTS))
+    # Every shard reads a graph, or a merchant's events, again. So there are then as few as there can be.
+    shards = pack(costs, even if data.schema.graphs or shared else min(even, SHARD_EVENTS))
     return np.split(rows, [firsts[shard.start] for shard in shards[1:]])

@@ -92,7 +92,7 @@ class Source:
             for file in self.files:
                 with file.open("rb") as stream:
                     hashlib.file_digest(stream, lambda: digest)  # type: ignore[call-overload]
-            for batch in () if self.files else self.batches(self.names):
+            for batch in () if self.files else self.batches(self.frame.collect_schema()):
                 digest.update(batch.select(~pl.selectors.object()).hash_rows().to_numpy().tobytes())
             self._digest = digest.hexdigest()
         return self._digest

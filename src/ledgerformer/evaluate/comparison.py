@@ -160,6 +160,6 @@ class Comparison:
         if len(data.schema.declared) > 1 and len(rows):
             rows = sample_of(rows, self.tables.customers.lots(train.seed))
             found["ablation"] = ablation(
-                self.predictor, data.only(rows), self.judge_of(rows), train.seed, train.device
+                self.predictor, data.only(rows), self.judge_of(rows), train.seed, train.own_device
             )
         return found

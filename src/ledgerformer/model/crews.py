@@ -10,7 +10,7 @@ from ledgerformer.cluster import joined
 from ledgerformer.cluster.session import Cluster
 from ledgerformer.data.arrays import Array
 from ledgerformer.errors import InputError
-from ledgerformer.model.inference import torch_threads
+from ledgerformer.model.inference import GPU_WIDTH, torch_threads
 from ledgerformer.model.journal import Journal, Log
 from ledgerformer.spec import TrainOptions
 from ledgerformer.training.loop import pick_device
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 R = TypeVar("R")
-GPU_WIDTH, MOST_BATCHES = 1_024, 8  # a GPU takes one of a CPU's batches at that width, and more when narrower
+MOST_BATCHES = 8
 _PROGRESS = " progress"
 
 

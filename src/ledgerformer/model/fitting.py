@@ -63,7 +63,7 @@ def fit_predictor(
     Without valid rows, that happens out of fold. `refit` is an arm that has been chosen already.
     """
     task, outcomes, data, (valid, test) = tables.task, tables.outcomes, inputs.data, judges
-    surprise, device = Surprise.learn(base, data.schema, task.model.monotone), task.train.device
+    surprise, device = Surprise.learn(base, data.schema, task.model.monotone), task.train.own_device
     unseen = _unseen(tables, base)
     if surprise:
         # A base is less surprised by the events that it learnt from, so those examples go without.

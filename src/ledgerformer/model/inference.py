@@ -27,7 +27,7 @@ from ledgerformer.training.loop import pick_device, to_device
 from ledgerformer.training.objectives import Next
 
 Module = TypeVar("Module", bound=nn.Module)
-GPU_CHUNKS = 16  # a GPU takes this many of a CPU's chunks at once
+GPU_WIDTH = 1_024  # a GPU takes one of a CPU's batches at this width, and more when narrower
 _INITIALISING = threading.Lock()  # torch draws first weights from one global generator
 
 
@@ -185,12 +185,14 @@ def chunks_for(batcher: Batcher, rows: Array, module: nn.Module) -> list[Array]:
     chunks = batcher.chunks(rows)
     if not next(module.parameters()).is_cuda:
         return chunks
-    return [np.concatenate(chunks[at : at + GPU_CHUNKS]) for at in range(0, len(chunks), GPU_CHUNKS)]
+    count = min(max(GPU_WIDTH // batcher.shape.width, 1), 16)
+    return [np.concatenate(chunks[at : at + count]) for at in range(0, len(chunks), count)]
 
 
 def _over_chunks(job: Callable[[Array], None], batcher: Batcher, rows: Array, module: nn.Module) -> None:
     chunks = chunks_for(batcher, rows, module)
-    with torch_threads(len(chunks)) as each:
+    # For a GPU, one thread builds a batch while the other's runs. More would only fill its memory.
+    with torch_threads(min(len(chunks), 2) if next(module.parameters()).is_cuda else len(chunks)) as each:
         each(job, chunks)
 
 

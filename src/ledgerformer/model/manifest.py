@@ -9,7 +9,7 @@ from typing import Any
 
 from ledgerformer.errors import InputError
 from ledgerformer.files import require_free, staged
-from ledgerformer.remote import Location
+from ledgerformer.remote import Location, Remote
 
 
 @dataclass(frozen=True)
@@ -58,6 +58,7 @@ class Format:
             ours = [f"{self.name}.json", *manifest["files"], *manifest["pages"]]
         except InputError:
             ours = []
+        ours += folder.unfinished() if isinstance(folder, Remote) else []
         require_free(folder, [folder / name for name in ours])
 
     def _manifest(self, folder: Location) -> dict[str, Any]:

@@ -94,7 +94,7 @@ def fit_networks(lesson: Lesson, progress: Progress) -> tuple[Networks, Array]:
     if base and design.adapt == "probe":
         encoder = seeded(lambda: encoder_of(base.shape), 0)
         load(encoder, base.weights)
-        feeder.freeze(encoder.to(pick_device(lesson.options.device)), np.append(folds.rows, folds.extra))
+        feeder.freeze(encoder.to(pick_device(lesson.options.own_device)), np.append(folds.rows, folds.extra))
     scale = step_scale(lesson.options, design.backbone.width)
 
     def course(fold: int) -> Course:

@@ -31,6 +31,9 @@ class Networks:
         default_factory=dict, init=False, compare=False
     )  # built modules
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"ready": {}}  # a worker builds its own, on its own device
+
 
 @dataclass(frozen=True)
 class Taught:

@@ -18,6 +18,7 @@ from ledgerformer.training.objectives import SLICES
 SLICE_EVENTS = 200  # at most; a slice has at least an eighth as many, or of a shorter history
 CUT_OFF_EVENTS, MAX_CUT_OFFS = 8, 16  # `future` draws a cut-off for so many events, up to so many a customer
 FUTURE_EVENTS = 256
+MOST_DRAWS = 200  # of one customer in an epoch, unless most histories are long
 
 
 class Lessons:
@@ -56,7 +57,8 @@ class Windows(Lessons):
     """For `masked` and `next`: as many events as the encoder reads, from anywhere in a longer history."""
 
     def draws(self) -> Array:
-        return np.asarray(-(-self.sizes // self.whole.capacity))
+        draws = -(-self.sizes // self.whole.capacity)
+        return np.asarray(np.minimum(draws, max(MOST_DRAWS, 20 * int(np.median(draws)))))
 
     def costs(self) -> Array:
         return np.asarray(np.minimum(self.sizes, self.whole.capacity))

@@ -14,6 +14,7 @@ from ledgerformer.cluster import joined
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.dataset import Dataset, Tables
 from ledgerformer.data.shards import shard_of
+from ledgerformer.data.sorting import CHUNK_ROWS
 from ledgerformer.errors import InputError
 from ledgerformer.features.choices import windows_of
 from ledgerformer.model.base import Base
@@ -232,5 +233,6 @@ def _held_out(objective: Pretext, batches: list[tuple[Any, ...]]) -> dict[str, f
 
 def _latest(data: Dataset) -> int:
     end = data.as_of.max()
-    known = (plan.store.known for plan in data.plans.values())
+    stores = (plan.store.known for plan in data.plans.values())
+    known = (own[at : at + CHUNK_ROWS] for own in stores for at in range(0, len(own) + 1, CHUNK_ROWS))
     return max(int(times.max(where=times < end, initial=-(2**62))) for times in known)

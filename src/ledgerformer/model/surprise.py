@@ -57,6 +57,9 @@ class Surprise:
             self._ready[device], data, rows, self.stream, lambda own: self._events(data, own), device
         )
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_ready": {}}
+
     @cached_property
     def _ready(self) -> dict[str, Any]:
         return {}

@@ -225,6 +225,11 @@ class TrainOptions(Section):
         return self
 
     @property
+    def own_device(self) -> str:
+        """For the command's own process, which need not have a GPU if its workers do."""
+        return "auto" if self.workers and self.device == "cuda" else self.device
+
+    @property
     def parts(self) -> int:
         """Of each training step."""
         return (self.workers or 1) * self.accumulate

@@ -113,7 +113,8 @@ def fit(
         names = [*map(str, range(len(moving))), *team.own(momenta)]
         for name, tensor in zip(names, [*moving, *optimiser.momenta], strict=True):
             tensor.detach().copy_(torch.tensor(resume[name]).view_as(tensor))
-        noise.set_state(torch.tensor(resume["noise"]))
+        if len(resume["noise"]) == len(noise.get_state()):  # or it is from another kind of device
+            noise.set_state(torch.tensor(resume["noise"]))
         step = int(resume["step"][0])
     large = sum(map(Tensor.numel, objective.parameters())) >= RECOMPUTED_WEIGHTS
     with ExitStack() as stack:
