@@ -115,7 +115,7 @@ class Remote:
         with self._storage() as storage:
             for name in names if whole else ():
                 storage.copy_file(str((arrival / name).key), str((self / name).key))
-        spares = set(earlier) - {self / name for name in (*names, UNFINISHED)}
+        spares = set(earlier) - {self / name for name in (*names, Path(UNFINISHED))}
         for spare in [*spares, *[arrival] * whole, self / UNFINISHED]:
             spare.remove()
 
