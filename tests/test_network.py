@@ -66,7 +66,7 @@ def test_window_attention_matches_a_dense_mask():
     x, distance = torch.randn(20, 16), torch.arange(20)[:, None] - torch.arange(20)
     allowed = (distance >= 0) & (distance < 4) & (distance <= position[:, None])
     bias = torch.where(allowed, block.preference[:, distance.clamp(0, 3)], -torch.inf)
-    torch.testing.assert_close(block(x, *WindowBlock.mask(position, 4)), plainly(block, x, bias))
+    torch.testing.assert_close(block(x, position), plainly(block, x, bias))
 
 
 @pytest.mark.parametrize("causal", [False, True])
@@ -238,7 +238,7 @@ def test_unpadded_attention_matches_padded_groups(causal, device, monkeypatch):
     padded = stack(x, packing, None, few), stack(x, packing, None)[lasts]
     if device == "cpu":
         monkeypatch.setattr(blocks, "suits_flash", lambda x: True)
-        monkeypatch.setattr(blocks, "varlen_attn", one_by_one)
+        monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", one_by_one)
     with torch.autocast(device, torch.bfloat16, enabled=device == "cuda"):
         unpadded = stack(x, packing, None, few), stack(x, packing, None)[lasts]
     torch.testing.assert_close(unpadded, padded, rtol=0, atol=1e-4 if device == "cpu" else 0.1)

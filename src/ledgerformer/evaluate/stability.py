@@ -1,7 +1,7 @@
 """Periods, and the population stability index."""
 
 import numpy as np
-from scipy.stats import chi2
+from scipy.special import chdtri
 
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.times import DAY, wall_clock, weekday
@@ -41,5 +41,5 @@ def psi(expected: Array, found: Array) -> float:
 def has_shifted(expected: Array, found: Array, customers: list[int]) -> bool:
     """Few customers give a large PSI by chance, however many rows they have, so it must be beyond that."""
     bins = int(((expected + found) > 0).sum())
-    noise = chi2.isf(CHANCE, max(bins - 1, 1)) * sum(1 / count for count in customers)
+    noise = chdtri(max(bins - 1, 1), CHANCE) * sum(1 / count for count in customers)
     return bool(psi(expected, found) > max(SHIFTED, noise))

@@ -13,6 +13,7 @@ from ledgerformer.data.arrays import Array, on_disk
 from ledgerformer.data.dataset import Dataset
 from ledgerformer.data.shards import shard_of
 from ledgerformer.data.tokeniser import Block
+from ledgerformer.kernels.modules import accelerated
 from ledgerformer.model.batches import batcher_of
 from ledgerformer.model.batches.batcher import Batcher
 from ledgerformer.model.batches.neighbours import NeighbourBatcher
@@ -158,7 +159,7 @@ def predict(modules: Sequence[nn.Module], batch: Any) -> Array:
 def seeded(make: Callable[[], Module], seed: int) -> Module:
     with _INITIALISING, torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        return make()
+        return accelerated(make())
 
 
 def load(module: nn.Module, weights: Mapping[str, Array], strict: bool = True) -> None:

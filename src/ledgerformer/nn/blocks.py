@@ -5,7 +5,6 @@ from typing import NamedTuple, cast
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.attention.varlen import varlen_attn
 
 from ledgerformer.nn.batch import Group
 from ledgerformer.nn.dense import Activation, Dense, Noise, kept, suits_tiles, tiled
@@ -70,7 +69,13 @@ class WindowBlock(Block):
         rows = position.clamp(max=window - 1).view(-1, window) * window + steps[:window]
         return distance.clamp(0, window - 1), F.embedding(rows, by_reach.flatten(0, 1))
 
-    def forward(self, x: Tensor, distance: Tensor, barred: Tensor, lead: bool = False) -> Tensor:
+    def forward(self, x: Tensor, position: Tensor) -> Tensor:
+        """`position` is each token's within its run."""
+        spare = -len(x) % self.window
+        mask = self.mask(F.pad(position, (0, spare)), self.window)
+        return self.blocked(F.pad(x, (0, 0, 0, spare)), *mask)[: len(x)]
+
+    def blocked(self, x: Tensor, distance: Tensor, barred: Tensor, lead: bool = False) -> Tensor:
         """With `lead`, the first block is only attended to, and has no output."""
         size = x.shape[1] // self.heads
         # Each is [heads, blocks, window, size].
@@ -140,6 +145,8 @@ class PackedBlock(Block):
         return self.finish(x, attended, noise)
 
     def _attend_ragged(self, ragged: Ragged, q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
+        from torch.nn.attention.varlen import varlen_attn  # it imports torch's compiler, which takes seconds
+
         if len(ragged.present) < len(q):
             k, v = k[ragged.present], v[ragged.present]
         q, k, v = (part.view(len(part), self.heads, HEAD_SIZE) for part in (q, k, v))

@@ -36,8 +36,13 @@ class Dense(nn.Linear):
             )
             del self.up
 
+    @property
+    def matrix(self) -> Tensor:
+        """The weight, with its adapter."""
+        return self.weight if self.down is None else torch.addmm(self.weight, self.up, self.down)
+
     def forward(self, x: Tensor) -> Tensor:
-        weight = self.weight if self.down is None else torch.addmm(self.weight, self.up, self.down)
+        weight = self.matrix
         if not _suits_onednn(x):
             y = F.linear(x, weight, self.bias)
         elif torch.is_grad_enabled():

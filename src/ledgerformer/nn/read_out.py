@@ -25,18 +25,19 @@ class ReadOut(nn.Module):
     def size(width: int, scales: list[float]) -> int:
         return width + len(scales) * (width + 1)
 
+    def sums(self, states: Tensor, fades: Tensor, histories: Histories) -> tuple[Tensor, ...]:
+        """[examples, scales, width] and their counts: what each is the first to see, scanned along runs."""
+        faded = fades[:, :, None] * F.pad(states, (0, 1), value=1.0)[:, None]
+        sums = faded.new_zeros(len(histories.last), *faded.shape[1:]).index_add_(0, histories.reader, faded)
+        return torch.split(_scan(sums, histories.elapsed, self.scales, histories.depth), states.shape[1], 2)
+
     def forward(self, states: Tensor, histories: Histories | Tail) -> Tensor:
-        counted, fades = F.pad(states, (0, 1), value=1.0), torch.exp(-histories.age.view(-1, 1) / self.scales)
+        fades = torch.exp(-histories.age.view(-1, 1) / self.scales)
         if isinstance(histories, Tail):
-            sums = (histories.carried + fades.T @ counted)[None]
+            both = histories.carried + fades.T @ F.pad(states, (0, 1), value=1.0)
+            sums, counts = torch.split(both[None], [states.shape[1], 1], 2)
         else:
-            # [examples, scales, width + 1]: what each example is the first to see, then a scan along runs.
-            faded = fades[:, :, None] * counted[:, None]
-            sums = faded.new_zeros(len(histories.last), *faded.shape[1:]).index_add_(
-                0, histories.reader, faded
-            )
-            sums = _scan(sums, histories.elapsed, self.scales, histories.depth)
-        sums, counts = torch.split(sums, [states.shape[1], 1], 2)
+            sums, counts = self.sums(states, fades, histories)
         last = F.pad(states, (0, 0, 1, 0)).index_select(0, histories.last)
         return torch.cat([last, (sums / (counts + 1)).flatten(1), counts.log1p().flatten(1)], 1)
 

@@ -35,27 +35,30 @@ class Line(nn.Module):
         self.norm = nn.LayerNorm(shape.width)
         self.read_out = ReadOut(scales)
 
-    def states(self, table: Tensor, histories: Histories, events: Tensor) -> Tensor:
+    def instants(self, table: Tensor, histories: Histories) -> tuple[Tensor, Tensor]:
+        """[instants, width] for their timing, and for the sums of their events."""
+        timing, events = embedded(table, histories.timing), _events(table, histories.events)
+        return timing, torch.zeros_like(timing).index_add_(0, histories.instant, events)
+
+    def states(self, table: Tensor, histories: Histories, noise: Noise = None) -> Tensor:
         """[instants, width]"""
-        x = embedded(table, histories.timing)
-        events = torch.zeros_like(x).index_add_(0, histories.instant, events)
+        x, events = self.instants(table, histories._replace(events=thinned(histories.events, noise)))
         x = x + self.pooled(events * histories.size.rsqrt()[:, None])
-        spare = -len(x) % self.window
-        x = F.pad(x, (0, 0, 0, spare))
-        mask = WindowBlock.mask(F.pad(histories.position, (0, spare)), self.window)
         for block in self.blocks:
-            x = block(x, *mask)
-        return self.norm(x[: len(x) - spare]).float()  # type: ignore[no-any-return]
+            x = block(x, histories.position)
+        return self.norm(x).float()  # type: ignore[no-any-return]
 
     def forward(self, table: Tensor, histories: Histories | Tail, noise: Noise) -> Tensor:
         if isinstance(histories, Tail):
             x = histories.timing.flatten(0, 1) + self.pooled(histories.events.flatten(0, 1))
             distance, barred = WindowBlock.mask(histories.position.flatten(), self.window)
             for at, block in enumerate(self.blocks, 1):
-                x = block(x, distance, barred[at:], lead=True)
+                x = cast(WindowBlock, block).blocked(x, distance, barred[at:], lead=True)
             return torch.cat([self.read_out(self.norm(x), histories), histories.idle], 1)
-        states = self.states(table, histories, _events(table, thinned(histories.events, noise)))
-        read = [self.read_out(states, histories), embedded(table, histories.idle)]
+        read = [
+            self.read_out(self.states(table, histories, noise), histories),
+            embedded(table, histories.idle),
+        ]
         return torch.cat(read, 1).index_select(0, histories.order)
 
 
@@ -89,8 +92,11 @@ class Timeline(Encoder):
             event, hidden = owners(bags), hidden_fields(bags, self.shape, masks)
             # A step from one kind of event to the next would give the kind away.
             timing = timing._replace(weights=timing.weights * (timing.tokens < self.shape.blank[0]))
-            events = _events(table, bags._replace(weights=bags.weights * ~hidden))
-            states = line.states(table, histories._replace(timing=timing), events)
+            shown = bags._replace(weights=bags.weights * ~hidden)
+            events, states = (
+                _events(table, shown),
+                line.states(table, histories._replace(timing=timing, events=shown)),
+            )
             at = some(bags, hidden, masks)
             contexts.append(events[event[at]] + states[histories.instant[event[at]]])
             targets.append(bags.tokens[at])
@@ -101,7 +107,7 @@ class Timeline(Encoder):
         table, contexts, targets = self.tokens(), [], []
         for line, histories in self._each_line(batch):
             events, timing = histories.events, histories.timing
-            states = line.states(table, histories, _events(table, thinned(events, noise)))
+            states = line.states(table, histories, noise)
             for bags, instant in ((events, histories.instant[owners(events)]), (timing, owners(timing))):
                 at = some(bags, histories.position[instant] > 0, picks)
                 contexts.append(states.index_select(0, instant[at] - 1))
@@ -110,7 +116,7 @@ class Timeline(Encoder):
 
     def expecting(self, batch: TimelineBatch, asked: Tensor) -> Tensor:
         table, line, histories = self.tokens(), cast(Line, self.lines[0]), batch.histories[0]
-        states = F.pad(line.states(table, histories, _events(table, histories.events)), (0, 0, 1, 0))
+        states = F.pad(line.states(table, histories), (0, 0, 1, 0))
         return states.index_select(0, histories.last[histories.order][asked])
 
     def _each_line(self, batch: TimelineBatch) -> list[tuple[Line, Histories]]:

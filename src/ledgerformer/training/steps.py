@@ -1,13 +1,23 @@
 """One step: the gradient over all of its parts, and the update by Muon and AdamW."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from ledgerformer.training.muon import Muon
 from ledgerformer.training.team import Team, views_of
 
+ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.98,
+    "eps": 1e-8,
+    "fused": True,
+    "amsgrad": False,
+    "maximize": False,
+}
 MUON_RATE = 5 / 3  # as a multiple of AdamW's
 
 
@@ -22,17 +32,11 @@ class Optimiser:
         hidden = dict.fromkeys(weight for weight in layers if min(weight.shape) > 8)
         self.hidden: list[Tensor] = sorted(hidden, key=Tensor.numel)  # so that they are dealt out evenly
         self.muon = Muon(team.own(self.hidden), decay, torch.bfloat16 if mixed else torch.float32)
-        others = [p for p in self.weights if p not in hidden]
-        groups = [
-            {"params": [p for p in others if p.ndim > 1], "weight_decay": decay},
-            {"params": [p for p in others if p.ndim <= 1], "weight_decay": 0.0},
+        self.decay, self.others = decay, [p for p in self.weights if p not in hidden]
+        # AdamW's count of steps and its two moments, for each of the others in turn.
+        self.moments = [
+            part for p in self.others for part in (p.new_zeros(()), torch.zeros_like(p), torch.zeros_like(p))
         ]
-        self.adam = torch.optim.AdamW(groups, betas=(0.9, 0.98), fused=True)
-        # AdamW would make its state at a weight's first gradient. Made now, it is always there to save.
-        for weight in others:
-            moments = {"exp_avg": torch.zeros_like(weight), "exp_avg_sq": torch.zeros_like(weight)}
-            self.adam.state[weight] = {"step": weight.new_zeros(()), **moments}
-        self.moments = [part for weight in others for part in self.adam.state[weight].values()]
         # Parts add into one buffer, which workers then sum at once, whichever weights their parts reached.
         self.gradient = self.weights[0].new_zeros(sum(map(Tensor.numel, self.weights))) if in_parts else None
         for weight, view in zip(
@@ -59,12 +63,23 @@ class Optimiser:
         if self.gradient is not None:
             self.team.add_up(self.gradient)
         nn.utils.clip_grad_norm_(self.weights, 1.0, foreach=True)
-        for group in self.adam.param_groups:
-            group["lr"] = rate
-        self.adam.step()
+        self._adam(rate)
         self.muon.step(MUON_RATE * rate)
         self.team.share(self.hidden)
         return total
+
+    @torch.no_grad()
+    def _adam(self, rate: float) -> None:
+        """By torch's function, as its class imports the compiler, which takes seconds."""
+        for decay, decays in ((self.decay, True), (0.0, False)):
+            own = [
+                (p, p.grad, *self.moments[3 * at : 3 * at + 3])
+                for at, p in enumerate(self.others)
+                if p.grad is not None and (p.ndim > 1) == decays
+            ]
+            if own:
+                weights, gradients, steps, means, squares = map(list, zip(*own, strict=True))
+                adamw(weights, gradients, means, squares, [], steps, lr=rate, weight_decay=decay, **ADAM)
 
 
 def trained(module: nn.Module) -> list[Tensor]:
