@@ -2,20 +2,17 @@
 
 import argparse
 import tempfile
-import time
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import polars as pl
-from measure import header, peer, row
+from measure import events_a_second, header, peer, row, steps_timed
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import ledgerformer as lf
-from ledgerformer.model.batches.timeline import TimelineBatcher
 
 EPOCHS, SEEDS = 3, (0, 1, 2)
 
@@ -33,18 +30,10 @@ def ours(events, examples, seed):
     task = lf.Task(
         streams=streams, pretrain={"objective": "contrastive", "epochs": EPOCHS}, train={"seed": seed}
     )
-    build, marks = TimelineBatcher.build, []
-
-    def marked(self, rows):
-        marks.append((time.perf_counter(), int(self.runs.size[rows].sum())))
-        return build(self, rows)
-
-    with mock.patch.object(TimelineBatcher, "build", marked):
+    with steps_timed() as marks:
         base = lf.pretrain(task)
-    marks = marks[-base.record["logs"]["base"][-1]["step"] :]
     frame = base.embed(lf.Task(streams=streams, examples=lf.Examples(examples, key="customer", time="as_of")))
-    speed = sum(count for _, count in marks[:-1]) / (marks[-1][0] - marks[0][0])
-    return speed, probe(frame["embedding"].to_numpy(), examples)
+    return events_a_second(marks), probe(frame["embedding"].to_numpy(), examples)
 
 
 def theirs(python, events, examples, seed):

@@ -2,21 +2,19 @@
 
 import argparse
 import tempfile
-import time
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import polars as pl
 import torch
-from measure import header, peer, row, seconds
+from measure import events_a_second, header, peer, row, seconds, steps_timed
 from torch.utils.flop_counter import FlopCounterMode
 
 import ledgerformer as lf
 from ledgerformer.data.customers import every_customer
 from ledgerformer.data.dataset import Tables
 from ledgerformer.model.batches import batcher_of
-from ledgerformer.model.batches.pragma import PragmaBatcher
 from ledgerformer.nn.network import encoder_of
 from ledgerformer.training.loop import to_device
 from ledgerformer.training.objectives import Masked
@@ -61,22 +59,11 @@ def ours(events, size, steps):
         model={"encoder": "pragma", "size": size, "context": 6_500},
         pretrain={"steps": steps},
     )
-    build, marks = PragmaBatcher.build, []
-
-    def marked(self, rows, apart=False):
-        batch = build(self, rows, apart)
-        marks.append((time.perf_counter(), len(batch.record)))
-        return batch
-
     # One check, at the end, as the peer has none.
-    with (
-        mock.patch.object(PragmaBatcher, "build", marked),
-        mock.patch("ledgerformer.model.pretraining.CHECKS", 1),
-    ):
+    with steps_timed() as marks, mock.patch("ledgerformer.model.pretraining.CHECKS", 1):
         base = lf.pretrain(task)
-    marks = marks[-2 * steps // 3 :]  # the first third warms up, on both sides
     speeds = {
-        "pretraining": sum(count for _, count in marks[1:-1]) / (marks[-1][0] - marks[1][0]),
+        "pretraining": events_a_second(marks[steps // 3 - 1 :]),  # the first third warms up, on both sides
         "embedding": len(events) / seconds(lambda: base.embed(task)),  # from the raw table, unlike the peer's
     }
     return speeds, flops(base, task)

@@ -6,7 +6,9 @@ import statistics
 import subprocess
 import sys
 import time
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 
 def seconds(call, repeats=3):
@@ -44,3 +46,31 @@ def header(*names):
 
 def row(*cells):
     print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+
+
+@contextmanager
+def steps_timed():
+    """Gives a list that gets the start of each pretraining step, and the events of its batches."""
+    from ledgerformer.data.dataset import Dataset
+    from ledgerformer.training.steps import Optimiser
+
+    marks, moved, clear = [], Dataset.moved, Optimiser.clear
+    events = []
+
+    def counted(*arguments):
+        data = moved(*arguments)
+        events.append(sum(int(plan.count.sum()) for plan in data.plans.values()))
+        return data
+
+    def marked(self):
+        marks.append((time.perf_counter(), sum(events)))
+        events.clear()
+        clear(self)
+
+    with mock.patch.object(Dataset, "moved", counted), mock.patch.object(Optimiser, "clear", marked):
+        yield marks
+
+
+def events_a_second(marks):
+    """The first step is left out, as the held-out batches count with it."""
+    return sum(count for _, count in marks[1:-1]) / (marks[-1][0] - marks[1][0])

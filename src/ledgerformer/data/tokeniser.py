@@ -1,6 +1,5 @@
 """The input columns of one table, as rows of codes and values."""
 
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -13,6 +12,7 @@ from ledgerformer.data.fields import Category, Field, Number, Text
 from ledgerformer.data.kinds import infer_kind
 from ledgerformer.data.source import Source, fold
 from ledgerformer.data.times import Clock
+from ledgerformer.threads import in_parallel
 
 
 class Block(NamedTuple):
@@ -48,8 +48,7 @@ class Tokeniser:
             return None
 
         columns = sorted(rows.columns)
-        with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
-            learnt = list(pool.map(learn, (rows[column] for column in columns)))
+        learnt = in_parallel(learn, [rows[column] for column in columns])
         ids = [source.names[column] for column, field in zip(columns, learnt, strict=True) if field is None]
         return cls(sorted(filter(None, learnt), key=lambda field: field.kind != "number"), ids)
 
@@ -96,6 +95,5 @@ class Tokeniser:
             else:
                 field.encode(column, codes[self.slots[at]].T)
 
-        with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
-            list((pool.map if count > 10_000 else map)(encode, range(len(self.fields))))
+        list((in_parallel if count > 10_000 else map)(encode, range(len(self.fields))))
         return Block(*(np.ascontiguousarray(part.T) for part in (codes, values, shares)))

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from ledgerformer.data.arrays import Array, offsets_of, ranges
+from ledgerformer.compiled import compiled
+from ledgerformer.data.arrays import Array, offsets_of
 from ledgerformer.data.dataset import Dataset, Schema
 from ledgerformer.data.store import Store
 from ledgerformer.data.times import NEVER
@@ -53,7 +54,10 @@ class Variants:
             if name in data.plans:
                 plans[name] = self._plan(name, example, own)
             else:
-                static[name] = _mixed(tokeniser, own, data.static[name].take(example), self.typical[name])
+                each = np.arange(len(example))
+                static[name] = _mixed(
+                    tokeniser, own, each, data.static[name], example, self.typical[name], 0 * each
+                )
 
         def walker(name: str, rows: Array, amounts: bool) -> tuple[Array, Array]:
             distinct, back = np.unique(example[rows], return_inverse=True)
@@ -77,17 +81,10 @@ class Variants:
         _, heads, key = np.unique(contents.view(f"V{8 * contents.shape[1]}")[:, 0], True, True)
         own, timed = example[heads], timed[heads]
         counts = np.where(timed, plan.count[own], len(rhythm.ages))
+        back, rows = _dealt(view.rows, view.end[own], plan.count[own], counts)
         content = np.repeat(np.arange(len(heads)), counts)
-        back = counts[content] - 1 - ranges(0 * counts, counts)  # events since each
-        at = (view.end[own][content] - 1 - back % np.maximum(plan.count[own], 1)[content]).clip(0)
-        rows, timed = np.append(view.rows, 0)[at], timed[content]
-        typical = self.typical[name].take(back % CYCLE)
-        block = _mixed(
-            stream.layout.tokeniser,
-            fields[heads][content],
-            store.block.take(rows) if len(store.time) else typical,
-            typical,
-        )
+        tokeniser, timed = stream.layout.tokeniser, timed[content]
+        block = _mixed(tokeniser, fields[heads], content, store.block, rows, self.typical[name], back % CYCLE)
         clock = stream.layout.clocks["time"]
         times = np.zeros(len(rows), np.int64)
         times[~timed] = rhythm.times(
@@ -115,7 +112,34 @@ class Variants:
         return Plan(mixed, key.astype(np.int32), as_of, None)
 
 
-def _mixed(tokeniser: Tokeniser, kept: Array, own: Block, typical: Block) -> Block:
-    """`kept` is [rows, fields]. Numbers come first, and have one slot each."""
+def _mixed(
+    tokeniser: Tokeniser, kept: Array, sets: Array, own: Block, rows: Array, typical: Block, turns: Array
+) -> Block:
+    """Each row has the fields `kept[sets]` of `own[rows]`, and the others of `typical[turns]`."""
     slots = kept.take(np.repeat(np.arange(kept.shape[1]), [field.slots for field in tokeniser.fields]), 1)
-    return Block(*(np.where(slots[:, : a.shape[1]], a, b) for a, b in zip(own, typical, strict=True)))
+    return Block(*(_picked(slots, sets, a, rows, b, turns) for a, b in zip(own, typical, strict=True)))
+
+
+@compiled
+def _picked(kept: Array, sets: Array, own: Array, rows: Array, typical: Array, turns: Array) -> Array:
+    out = np.empty((len(rows), own.shape[1]), own.dtype)
+    for at in range(len(rows)):
+        which, row, turn = np.uint64(sets[at]), np.uint64(rows[at]), np.uint64(turns[at])
+        for slot in range(own.shape[1]):
+            out[at, slot] = own[row, slot] if kept[which, slot] else typical[turn, slot]
+    return out
+
+
+@compiled
+def _dealt(rows: Array, ends: Array, seen: Array, counts: Array) -> tuple[Array, Array]:
+    """For each event of some histories: how many follow it, and the row that its own values are from."""
+    back, found, at = np.empty(counts.sum(), np.int64), np.zeros(counts.sum(), np.int64), 0
+    for history in range(len(counts)):
+        for later in range(counts[history] - 1, -1, -1):
+            back[at] = later
+            if seen[history]:
+                found[at] = rows[
+                    ends[history] - 1 - (later if later < seen[history] else later % seen[history])
+                ]
+            at += 1
+    return back, found

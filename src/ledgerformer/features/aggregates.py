@@ -23,6 +23,7 @@ from ledgerformer.features.pyramid import evaluate
 from ledgerformer.features.summaries import events_of, levels_of
 from ledgerformer.features.terms import Program, Term, figure, run_each
 from ledgerformer.spec.task import INCOMING
+from ledgerformer.threads import in_parallel
 
 CHUNK_EVENTS = 200_000
 CHUNK_EXAMPLES = 4_000
@@ -83,11 +84,18 @@ class Aggregates:
             positions = np.arange(start, min(start + CHUNK_EXAMPLES, len(rows)))
             put(places, positions, run_each(program, _static_figures(data, rows[positions])))
         ascending = rows.argsort()
-        for name in data.plans:
-            for chunk in data.runs[name].chunks(rows, CHUNK_EVENTS, CHUNK_EXAMPLES):
-                positions = ascending[rows.searchsorted(chunk, sorter=ascending)]
-                for places, values in self._of_stream(data, name, chunk):
-                    put(places, positions, values)
+
+        def fill(job: tuple[str, Array]) -> None:
+            positions = ascending[rows.searchsorted(job[1], sorter=ascending)]
+            for places, values in self._of_stream(data, *job):
+                put(places, positions, values)
+
+        jobs = [
+            (name, own)
+            for name in data.plans
+            for own in data.runs[name].chunks(rows, CHUNK_EVENTS, CHUNK_EXAMPLES)
+        ]
+        in_parallel(fill, jobs) if len(jobs) > len(data.plans) else list(map(fill, jobs))
         return out.T
 
     def history(self, schema: Schema, name: str) -> History:

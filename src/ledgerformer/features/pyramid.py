@@ -8,18 +8,17 @@ Blocks under the pyramid's `floor` are not kept, but merged again in the same or
 So a result depends only on the events that its example sees, bit for bit, however much was kept.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from ledgerformer.compiled import compiled, inner
+from ledgerformer.compiled import ZERO, compiled, inner
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.times import DAY, HOUR, weekday
 from ledgerformer.features.terms import Program, run
 
 LAGS = 5  # the latest instants, which are read one by one
 EVENTS, INSTANTS, DAYS, WEEKENDS, NIGHTS, SERIES = range(6)  # a series is a count, a sum and a sum of squares
-ZERO: Any = np.int64(0)  # a literal would compile each helper twice
 DEPTH = 40  # levels of a pyramid, at most
 MEMORY = 2**21  # figures that a batch keeps of one run
 

@@ -5,7 +5,7 @@ Rows come in fours, and columns in thirty-twos.
 
 from typing import Any
 
-from ledgerformer.compiled import inner
+from ledgerformer.compiled import compiled, inner
 from ledgerformer.kernels.lanes import LANES, filled, load, root, spread, store, total
 
 Array = Any
@@ -14,10 +14,15 @@ EPSILON = 1e-5  # torch's
 
 @inner
 def product(a: Array, b: Array, start: Array, out: Array, rows: int, depth: int) -> None:
-    """`out = start + a[:rows, :depth] @ b[:depth]`. `start` may be one row, or `out` itself."""
+    """`out = start + a[:rows, :depth] @ b[:depth]`. `start` may be one row, or `out` itself.
+
+    It goes in blocks of 4 by 32. The last ones overlap others, so only whole blocks can add to `out`.
+    """
     step = int(len(start) > 1)
     for i in range(0, rows, 4):
+        i = min(i, rows - 4)
         for j in range(0, b.shape[1], 2 * LANES):
+            j = min(j, b.shape[1] - 2 * LANES)
             at, k = i * step, j + LANES
             a0, a1 = load(start, at, j), load(start, at, k)
             b0, b1 = load(start, at + step, j), load(start, at + step, k)
@@ -36,6 +41,11 @@ def product(a: Array, b: Array, start: Array, out: Array, rows: int, depth: int)
             store(out, i + 2, k, c1)
             store(out, i + 3, j, d0)
             store(out, i + 3, k, d1)
+
+
+@compiled
+def linear(a: Array, b: Array, bias: Array, out: Array) -> None:
+    product(a, b, bias, out, len(a), len(b))
 
 
 @inner
@@ -93,3 +103,13 @@ def normalise_back(gradient: Array, normed: Array, scales: Array, into: Array, r
         for j in range(0, normed.shape[1], LANES):
             own = load(gradient, i, j) - mean - load(normed, i, j) * along
             store(into, i, j, load(into, i, j) + own * load(scales, i, 0))
+
+
+@compiled
+def norm(x: Array, out: Array, scales: Array) -> None:
+    normalise(x, out, scales, len(x))
+
+
+@compiled
+def norm_back(gradient: Array, normed: Array, scales: Array, into: Array) -> None:
+    normalise_back(gradient, normed, scales, into, len(into))

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import Function
 
-from ledgerformer.kernels import sums, window
+from ledgerformer.kernels import layers, sums, window
 from ledgerformer.kernels.lanes import LANES
 from ledgerformer.nn.batch import Bags, Histories
 from ledgerformer.nn.blocks import BARRED, WindowBlock
-from ledgerformer.nn.dense import suits_tiles
+from ledgerformer.nn.dense import Dense, suits_tiles
 from ledgerformer.nn.read_out import ReadOut
 from ledgerformer.nn.timeline import Line
 
@@ -20,43 +20,95 @@ WIDEST = 128  # past this, the products are most of the work, and oneDNN is as f
 _DISTANCES = np.arange(LANES)[::-1]
 
 
+def _is_plain(x: Tensor) -> bool:
+    traced = torch.compiler.is_compiling() or torch.is_autocast_enabled("cpu")
+    return suits_tiles(x) and x.dtype == torch.float32 and not traced
+
+
 def _suits(x: Tensor) -> bool:
-    plain = suits_tiles(x) and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return plain and x.shape[1] % (2 * LANES) == 0 and x.shape[1] <= WIDEST
+    return _is_plain(x) and x.shape[1] % (2 * LANES) == 0 and x.shape[1] <= WIDEST
 
 
-def _arrays(*tensors: Tensor) -> tuple[Any, ...]:
+def _arrays(*tensors: Tensor) -> Any:
     return tuple(np.ascontiguousarray(own.numpy(force=True)) for own in tensors)
+
+
+def _product(a: Tensor, b: Tensor, bias: Tensor | None = None) -> Tensor:
+    out, start = a.new_empty(len(a), b.shape[1]), b.new_zeros(b.shape[1]) if bias is None else bias
+    layers.linear(a.numpy(force=True), *_arrays(b, start[None], out))
+    return out
+
+
+class _Linear(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+        ctx.save_for_backward(x := x.contiguous(), weight)
+        return _product(x, weight.T, bias)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x, weight), gradient = ctx.saved_tensors, gradient.contiguous()
+        of_weight = _product(gradient.T, x) if ctx.needs_input_grad[1] else None
+        return _product(gradient, weight), of_weight, gradient.sum(0)
+
+
+class CompiledDense(Dense):
+    def forward(self, x: Tensor) -> Tensor:
+        if not (_is_plain(x) and x.ndim == 2 and len(x) >= 2 * LANES <= min(self.weight.shape) <= WIDEST):
+            return super().forward(x)
+        return self.activated(_Linear.apply(x, self.matrix, self.bias))  # type: ignore[no-untyped-call]
+
+
+class _Norm(Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        out, scales = x.new_empty(x.shape), x.new_empty(len(x), LANES)
+        layers.norm(*_arrays(x, out, scales))
+        ctx.save_for_backward(out, scales)
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> Tensor:
+        layers.norm_back(*_arrays(gradient, *ctx.saved_tensors, out := gradient.new_zeros(gradient.shape)))
+        return out
+
+
+class CompiledNorm(nn.LayerNorm):
+    def forward(self, input: Tensor) -> Tensor:
+        if not (input.ndim == 2 and _suits(input)):
+            return super().forward(input)
+        return torch.addcmul(self.bias, _Norm.apply(input), self.weight)  # type: ignore[no-untyped-call]
 
 
 class _Window(Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, position: Tensor, preference: Tensor, *layers: Tensor) -> Tensor:
-        """`layers` are four weights, then their biases."""
-        ctx.save_for_backward(x, position, preference, *layers)
-        window.forward(*_Window.read(x, position, preference, *layers), (out := x.new_empty(x.shape)).numpy())
+    def forward(ctx: Any, x: Tensor, position: Tensor, preference: Tensor, *parts: Tensor) -> Tensor:
+        """`parts` are four weights, then their biases."""
+        ctx.save_for_backward(x, position, preference, *parts)
+        window.forward(*_Window.read(x, position, preference, *parts), *_arrays(out := x.new_empty(x.shape)))
         return out
 
     @staticmethod
-    def read(x: Tensor, position: Tensor, preference: Tensor, *layers: Tensor) -> tuple[Any, ...]:
+    def read(x: Tensor, position: Tensor, preference: Tensor, *parts: Tensor) -> Any:
         leaning = preference.numpy(force=True)[:, ::-1]
         leaning = np.where(np.arange(LANES)[:, None, None] >= _DISTANCES, leaning, np.float32(BARRED))
         return (
             *_arrays(x, position),
-            tuple(own.T.copy() for own in _arrays(*layers[:4])),
-            tuple(own[None] for own in _arrays(*layers[4:])),
+            tuple(own.T.copy() for own in _arrays(*parts[:4])),
+            tuple(own[None] for own in _arrays(*parts[4:])),
             np.ascontiguousarray(leaning.reshape(LANES, -1)),
             window.Tile.of(x.shape[1], len(preference)),
         )
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, _, preference, *layers = saved = ctx.saved_tensors
-        of_x, of_preference, *others = (own.new_zeros(own.shape) for own in (x, preference, *layers))
+        x, _, preference, *parts = saved = ctx.saved_tensors
+        of_x, of_preference, *others = (own.new_zeros(own.shape) for own in (x, preference, *parts))
         biases = tuple(own[None] for own in _arrays(*others[4:]))
         found = of_x.numpy(), _arrays(*others[:4]), biases, of_preference.numpy().reshape(1, -1)
         tile = window.Tile.of(x.shape[1], len(preference))
-        window.backward(*_Window.read(*saved), *_arrays(gradient), _arrays(*layers[:4]), tile, found)
+        back: Any = *_arrays(gradient), _arrays(*parts[:4]), tile, found
+        window.backward(*_Window.read(*saved), *back)
         return of_x, None, of_preference.flip(1), *others
 
 
@@ -75,17 +127,15 @@ class CompiledBlock(WindowBlock):
 
 class _Pool(Function):
     @staticmethod
-    def forward(ctx: Any, table: Tensor, bags: Bags, places: Tensor, rectify: bool, count: int) -> Tensor:
-        tokens, weights, offsets = bags
-        ctx.given = *_arrays(table, tokens, weights[None], offsets, places), rectify
-        sums.pool(*ctx.given, (out := table.new_zeros(count, table.shape[1])).numpy())
+    def forward(ctx: Any, table: Tensor, bags: Bags, places: Tensor, scales: Tensor, rectify: bool) -> Tensor:
+        count, entries = len(scales), _arrays(bags.tokens, bags.weights[None], bags.offsets)
+        ctx.given = *_arrays(table), entries, *_arrays(places, scales[None]), rectify
+        sums.pool(*ctx.given, *_arrays(out := table.new_zeros(count, table.shape[1])))
         return out
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        sums.pool_back(
-            *ctx.given, *_arrays(gradient), (out := gradient.new_zeros(ctx.given[0].shape)).numpy()
-        )
+        sums.pool_back(*ctx.given, *_arrays(gradient, out := gradient.new_zeros(ctx.given[0].shape)))
         return out, None, None, None, None
 
 
@@ -94,8 +144,8 @@ class CompiledLine(Line):
         if not _suits(table) or histories.events.weights.requires_grad:
             return super().instants(table, histories)
         count, pooled = len(histories.size), cast(Any, _Pool.apply)
-        timing = pooled(table, histories.timing, torch.arange(count), False, count)
-        return timing, pooled(table, histories.events, histories.instant, True, count)
+        timing = pooled(table, histories.timing, torch.arange(count), torch.ones(count), False)
+        return timing, pooled(table, histories.events, histories.instant, histories.size.rsqrt(), True)
 
 
 class _Fade(Function):
@@ -105,14 +155,14 @@ class _Fade(Function):
     ) -> tuple[Tensor, ...]:
         ctx.given, ctx.shape = _arrays(fades, reader, carries), states.shape
         out, counts = states.new_zeros(*carries.shape, states.shape[1]), torch.zeros_like(carries)
-        sums.fade(*_arrays(states), *ctx.given, out.flatten(1).numpy(), counts.numpy())
+        sums.fade(*_arrays(states), *ctx.given, *_arrays(out.flatten(1), counts))
         ctx.mark_non_differentiable(counts)
         return out, counts
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor, _: Tensor) -> tuple[Tensor | None, ...]:
         out = gradient.new_empty(ctx.shape)
-        sums.fade_back(gradient.flatten(1).numpy().copy(), *ctx.given, out.numpy())
+        sums.fade_back(gradient.flatten(1).numpy().copy(), *ctx.given, *_arrays(out))
         return out, None, None, None
 
 
@@ -125,7 +175,13 @@ class CompiledReadOut(ReadOut):
         return found, counts[..., None]
 
 
-_COMPILED: dict[type, type] = {WindowBlock: CompiledBlock, Line: CompiledLine, ReadOut: CompiledReadOut}
+_COMPILED: dict[type, type] = {
+    Dense: CompiledDense,
+    nn.LayerNorm: CompiledNorm,
+    WindowBlock: CompiledBlock,
+    Line: CompiledLine,
+    ReadOut: CompiledReadOut,
+}
 
 
 def accelerated(network: Module) -> Module:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from ledgerformer.compiled import compiled, inner
 from ledgerformer.kernels.lanes import LANES, filled, gated, larger, load, spread, store
 
@@ -12,46 +14,46 @@ Array = Any
 def _bag(table: Array, tokens: Array, weights: Array, start: int, end: int, j: int) -> Any:
     left = right = filled(0.0)
     for at in range(start, end):
-        token = tokens[at & 0xFFFFFFFF]  # which spares the test for a negative index
+        token = tokens[np.uint64(at)]  # which spares the test for a negative index
         weight = spread(weights, 0, at)
         left, right = left + load(table, token, j) * weight, right + load(table, token, j + LANES) * weight
     return left, right
 
 
 @compiled
-def pool(
-    table: Array, tokens: Array, weights: Array, offsets: Array, places: Array, rectify: bool, out: Array
-) -> None:
-    """Add each bag's vector to its place in `out`, unless that is negative. `weights` is one row."""
+def pool(table: Array, bags: Any, places: Array, scales: Array, rectify: bool, out: Array) -> None:
+    """Add each bag's vector to its place in `out`, times that place's scale. A negative place is none.
+
+    The bags' weights, and the scales, are one row.
+    """
+    tokens, weights, offsets = bags
     for bag in range(len(places)):
-        for j in range(0, table.shape[1] * (places[bag] >= 0), 2 * LANES):
+        at = places[bag]
+        for j in range(0, table.shape[1] if at >= 0 else 0, 2 * LANES):
             left, right = _bag(table, tokens, weights, offsets[bag], offsets[bag + 1], j)
             if rectify:
                 left, right = larger(left, 0.0), larger(right, 0.0)
-            at = places[bag]
-            store(out, at, j, load(out, at, j) + left)
-            store(out, at, j + LANES, load(out, at, j + LANES) + right)
+            store(out, at, j, load(out, at, j) + left * spread(scales, 0, at))
+            store(out, at, j + LANES, load(out, at, j + LANES) + right * spread(scales, 0, at))
 
 
 @compiled
 def pool_back(
-    table: Array,
-    tokens: Array,
-    weights: Array,
-    offsets: Array,
-    places: Array,
-    rectify: bool,
-    gradient: Array,
-    out: Array,
+    table: Array, bags: Any, places: Array, scales: Array, rectify: bool, gradient: Array, out: Array
 ) -> None:
+    tokens, weights, offsets = bags
     for bag in range(len(places)):
         for j in range(0, table.shape[1], 2 * LANES):
-            left, right = load(gradient, places[bag], j), load(gradient, places[bag], j + LANES)
+            scale = spread(scales, 0, places[bag])
+            left, right = (
+                load(gradient, places[bag], j) * scale,
+                load(gradient, places[bag], j + LANES) * scale,
+            )
             if rectify:
                 gates = _bag(table, tokens, weights, offsets[bag], offsets[bag + 1], j)
                 left, right = gated(gates[0], left), gated(gates[1], right)
             for at in range(offsets[bag], offsets[bag + 1]):
-                token, weight = tokens[at & 0xFFFFFFFF], spread(weights, 0, at)
+                token, weight = tokens[np.uint64(at)], spread(weights, 0, at)
                 store(out, token, j, load(out, token, j) + left * weight)
                 store(out, token, j + LANES, load(out, token, j + LANES) + right * weight)
 

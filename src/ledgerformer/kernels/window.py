@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ledgerformer.compiled import compiled, inner
+from ledgerformer.compiled import ZERO, compiled, inner
 from ledgerformer.kernels.lanes import LANES, exp, filled, gated, larger, load, most, spread, store, total
 from ledgerformer.kernels.layers import add, linear_back, normalise, normalise_back, product
 
@@ -90,7 +90,7 @@ def _tile(x: Array, position: Array, start: int, layers: Any, biases: Any, leani
             for column in range(head * size, (head + 1) * size, LANES):
                 store(t.attended, row, column, _mixed(t.shares, head, t.projected, row, 2 * width + column))
     product(t.attended, layers[1], biases[1], t.branch, rows, width)
-    add(t.branch, np.int64(0), t.x, np.int64(0), rows)
+    add(t.branch, ZERO, t.x, ZERO, rows)
     normalise(t.x, t.second, t.second_scales, rows)
     product(t.second, layers[2], biases[2], t.hidden, rows, width)
     for row in range(rows):
@@ -158,7 +158,7 @@ def backward(
         rows, count = _tile(x, position, start, layers, biases, leaning, t), min(TOKENS, len(x) - start)
         g.x[:rows] = 0
         g.projected[:rows] = 0
-        add(gradient, start, g.x, np.int64(LANES), count)
+        add(gradient, start, g.x, ZERO + LANES, count)
         linear_back(g.x, t.hidden, weights[3], of_weights[3], of_biases[3], zeros, g.hidden, rows)
         for row in range(rows):
             for j in range(0, t.hidden.shape[1], LANES):

@@ -10,15 +10,16 @@ import xgboost as xgb
 from ledgerformer.cluster import joined
 from ledgerformer.data.arrays import Array, rounded_down, taken
 from ledgerformer.data.store import HERE
-from ledgerformer.model.folds import Folds, threads
+from ledgerformer.model.folds import Folds
 from ledgerformer.model.growth import Grove, Grower, Map, Seedling, boost, labelled, on_workers, taught
 from ledgerformer.model.inputs import Inputs
 from ledgerformer.model.trees import Trees
 from ledgerformer.progress import Progress, shared
 from ledgerformer.spec import TrainOptions
+from ledgerformer.threads import threads
 
 KEPT_COLUMNS, FEWEST_COLUMNS = 120, 48  # many outputs have fewer each, and take longer steps
-SCREEN_ROWS, SCREEN_ROUNDS = 100_000, 50
+SCREEN_ROWS, SCREEN_ROUNDS, BIN_CELLS = 100_000, 50, 1_500_000
 LEVEL_ROWS = 1_000_000  # a column's bins are set by about so many
 WORKER_ROWS = 100  # of a fold, at least
 SCREEN = {"eta": 0.15, "subsample": 0.5, "colsample_bytree": 0.5, "max_bin": 32}
@@ -137,9 +138,14 @@ def _screen(
     if len(columns) <= most:
         return [columns] * outputs
     rows = folds.sample(folds.fitted(fold), SCREEN_ROWS // min(outputs, 8))
-    table = xgb.QuantileDMatrix(
-        taken(inputs.matrix, rows, columns), max_bin=int(SCREEN["max_bin"]), nthread=cores
+    values, bins = (
+        taken(inputs.matrix, rows, columns),
+        dict[str, Any](max_bin=SCREEN["max_bin"], nthread=cores),
     )
+    # XGBoost's search for the bins takes longer than these trees, so it gets only a sample.
+    step = len(rows) // max(BIN_CELLS // len(columns), 300)
+    cuts = xgb.QuantileDMatrix(values[::step].copy(), **bins) if step > 1 else None
+    table = xgb.QuantileDMatrix(values, ref=cuts, **bins)
     settings, ranked = SCREEN | ({"colsample_bytree": 0.25} if outputs >= 6 else {}), []
     for output in range(outputs):
         options = _options(folds.only(output), rows, fold, list(directions.values())) | settings

@@ -1,12 +1,8 @@
 """Training rows cut into folds by customer. Each fold's model is judged on the customers it never saw."""
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 import numpy as np
-import polars as pl
 
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.decisions import TRAIN, UNUSED, Outcomes
@@ -82,17 +78,3 @@ class Folds:
 
     def losses(self, rows: Array, margins: Array) -> Array:
         return np.asarray(self.weight[rows] * self.target.losses(self.label[rows], margins))
-
-
-@contextmanager
-def threads(
-    jobs: int, prepare: Callable[[int], None] = lambda cores: None
-) -> Iterator[tuple[ThreadPoolExecutor, int]]:
-    """A pool for `jobs`, and the cores that each may use. Small models run fastest side by side."""
-    cores = pl.thread_pool_size()
-    workers = max(min(jobs, cores), 1)
-    pool = ThreadPoolExecutor(workers, initializer=prepare, initargs=(cores // workers,))
-    try:
-        yield pool, cores // workers
-    finally:
-        pool.shutdown(cancel_futures=True)

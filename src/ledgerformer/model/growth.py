@@ -98,7 +98,7 @@ class Grower:
             )
             weakref.finalize(self.table, shutil.rmtree, scratch, ignore_errors=True)
         else:
-            self.table = xgb.QuantileDMatrix(page(rows), **bins)
+            self.table = xgb.QuantileDMatrix(page(rows), ref=_cut_at(seedling.levels, bins), **bins)
         self.booster = xgb.Booster(
             seedling.options | {"nthread": cores},
             [labelled(self.table, folds, rows)],
@@ -116,6 +116,12 @@ class Grower:
         ).copy()
         self.margins, self.seen = found, new[1]
         return found
+
+
+def _cut_at(levels: list[Array], bins: dict[str, Any]) -> xgb.DMatrix:
+    """A table with these bins, which spares XGBoost a search for them that takes longer than many trees."""
+    longest = max(map(len, levels))
+    return xgb.QuantileDMatrix(np.column_stack([np.resize(own, longest) for own in levels]), **bins)
 
 
 def _over_workers(value: float, how: xgb.collective.Op) -> float:

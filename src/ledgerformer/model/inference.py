@@ -17,13 +17,14 @@ from ledgerformer.kernels.modules import accelerated
 from ledgerformer.model.batches import batcher_of
 from ledgerformer.model.batches.batcher import Batcher
 from ledgerformer.model.batches.neighbours import NeighbourBatcher
-from ledgerformer.model.folds import threads
+from ledgerformer.model.batches.timeline import TimelineBatcher
 from ledgerformer.model.predictor import Networks
 from ledgerformer.nn.batch import Batch, Neighbours
 from ledgerformer.nn.design import Design, Shape
-from ledgerformer.nn.embedding import token_losses
+from ledgerformer.nn.embedding import FieldEmbedding, token_losses
 from ledgerformer.nn.encoder import Encoder
 from ledgerformer.nn.network import Network, encoder_of
+from ledgerformer.threads import threads
 from ledgerformer.training.loop import pick_device, to_device
 from ledgerformer.training.objectives import Next
 
@@ -178,7 +179,10 @@ def restored(trained: Networks, fold: int, device: str) -> Network:
             network, {f"backbone.{name}": own for name, own in trained.frozen.items()} | trained.weights[fold]
         )
         network.merge_adapters()
-        trained.ready[fold, device] = network.requires_grad_(False).to(pick_device(device))
+        for module in network.requires_grad_(False).to(pick_device(device)).modules():
+            if isinstance(module, FieldEmbedding):
+                module.settled = module()
+        trained.ready[fold, device] = network
     return cast(Network, trained.ready[fold, device])
 
 
@@ -193,16 +197,22 @@ def chunks_for(batcher: Batcher, rows: Array, module: nn.Module) -> list[Array]:
 def _over_chunks(job: Callable[[Array], None], batcher: Batcher, rows: Array, module: nn.Module) -> None:
     chunks = chunks_for(batcher, rows, module)
     # For a GPU, one thread builds a batch while the other's runs. More would only fill its memory.
-    with torch_threads(min(len(chunks), 2) if next(module.parameters()).is_cuda else len(chunks)) as each:
+    jobs = min(len(chunks), 2) if next(module.parameters()).is_cuda else len(chunks)
+    with torch_threads(jobs, 1 if isinstance(batcher, TimelineBatcher) else None) as each:
         each(job, chunks)
 
 
 @contextmanager
-def torch_threads(jobs: int) -> Iterator[Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]]:
-    """A parallel map whose threads share the cores out, and leave the caller's torch settings alone."""
+def torch_threads(
+    jobs: int, most: int | None = None
+) -> Iterator[Callable[[Callable[[Any], Any], Sequence[Any]], list[Any]]]:
+    """A parallel map whose threads share the cores out, and leave the caller's torch settings alone.
+
+    A job that gains nothing from more than `most` cores takes no more, as waking them has a cost.
+    """
 
     def prepare(cores: int) -> None:
-        torch.set_num_threads(cores)
+        torch.set_num_threads(min(cores, most or cores))
         torch.set_flush_denormal(True)  # faded sums reach denormals, which are many times slower
 
     before, flushed = torch.get_num_threads(), bool(torch.tensor(1e-37) / 1e3 == 0)

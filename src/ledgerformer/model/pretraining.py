@@ -23,7 +23,7 @@ from ledgerformer.model.designs import backbone_shape
 from ledgerformer.model.folds import held_share
 from ledgerformer.model.inference import arrays, predict, seeded, torch_threads
 from ledgerformer.model.journal import Journal
-from ledgerformer.model.pretexts import LESSONS, Lessons
+from ledgerformer.model.pretexts import LESSONS, Lessons, Windows
 from ledgerformer.nn.network import encoder_of
 from ledgerformer.progress import Progress
 from ledgerformer.spec import Task
@@ -131,6 +131,7 @@ class Syllabus:
     per_epoch: int
     recipe: Recipe
     held: list[tuple[Any, ...]]
+    halved: bool  # each step's parts are two of equal cost, and not those of the seat
 
 
 def _fit(
@@ -145,6 +146,9 @@ def _fit(
     per_epoch = _steps(lessons, draws, STEPS_PER_EPOCH, step_scale(train, lessons.shape.width), train.parts)
     epochs = options.epochs or min(max(round(STEPS / per_epoch), 1), MAX_EPOCHS)
     steps = options.steps or epochs * per_epoch
+    # A loss for each token does not depend on the rest of the batch, so a CPU takes its halves side by side.
+    alone = train.parts == 1 and not train.workers and pick_device(train.device).type == "cpu"
+    halved = alone and isinstance(lessons, Windows)
     recipe = Recipe(
         steps=steps,
         check_every=min(-(-steps // CHECKS), LONGEST_SPAN),
@@ -152,11 +156,11 @@ def _fit(
         decay=0.05,
         averaging=TEACHER_STEPS if name == "future" else min(max(steps // 20, 1), TEACHER_STEPS),
         seed=train.seed,
-        parts=train.parts,
+        parts=2 if halved else train.parts,
         recompute=train.recompute,
         compile=train.compile,
     )
-    job = partial(_train, Syllabus(name, draws, per_epoch, recipe, held))
+    job = partial(_train, Syllabus(name, draws, per_epoch, recipe, held, halved))
 
     def shard(team: Team) -> tuple[Lessons, Seat]:
         seat = Seat.of(data.customers, train.parts, team)
@@ -183,6 +187,7 @@ def _train(
     weights: list[dict[str, Array]] = []
     untrained = _held_out(objective.to(pick_device(device)).eval(), held)["held_out_loss"]
     objective.train()
+    costs = lessons.costs()
 
     def check(average: Pretext, step: int, loss: float, state: Callable[[], State]) -> bool:
         figures, last = {"step": step, "loss": loss, **_held_out(average, held)}, step == recipe.steps
@@ -198,17 +203,28 @@ def _train(
             chunks = np.array_split(rng.permutation(syllabus.draws), per_epoch)
             for at in range(max(done - epoch * per_epoch, 0), per_epoch):
                 report(min((epoch * per_epoch + at) / recipe.steps, 1.0))
-                parts = []
-                for number, rows in seat.parts(chunks[at]):
+                parts, chunk = [], chunks[at]
+                for number, rows in _halves(chunk, costs) if syllabus.halved else seat.parts(chunk):
                     rng = np.random.default_rng([recipe.seed, epoch, at + 1, number])
-                    parts.append(
-                        Part(number, lessons.batch(seat.places(rows), rng), len(rows) / len(chunks[at]))
+                    share = (
+                        costs[rows].sum() / costs[chunk].sum() if syllabus.halved else len(rows) / len(chunk)
                     )
+                    parts.append(Part(number, lessons.batch(seat.places(rows), rng), float(share)))
                 yield parts
 
     fit(objective, feed, recipe, check, journal.restore("base"), team=seat.team)
     report(1.0)
     return weights[0], weights[1]
+
+
+def _halves(rows: Array, costs: Array) -> list[tuple[int, Array]]:
+    halves: tuple[list[int], list[int]] = [], []
+    loads = [0, 0]
+    for row in rows[np.argsort(-costs[rows], kind="stable")]:
+        lighter = int(loads[1] < loads[0])
+        halves[lighter].append(row)
+        loads[lighter] += costs[row]
+    return [(number, np.array(own)) for number, own in enumerate(halves) if own]
 
 
 def _held_out(objective: Pretext, batches: list[tuple[Any, ...]]) -> dict[str, float]:

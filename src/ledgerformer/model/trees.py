@@ -8,8 +8,9 @@ import xgboost as xgb
 from ledgerformer.data.arrays import Array
 from ledgerformer.features.aggregates import Aggregates
 from ledgerformer.model.targets import Target
+from ledgerformer.threads import in_parallel
 
-CHUNK_ROWS = 50_000
+CHUNK_ROWS = 4_000
 
 
 @dataclass(frozen=True)
@@ -20,12 +21,19 @@ class Trees:
     columns: list[list[int]]
     boosters: list[xgb.Booster]
 
+    def __post_init__(self) -> None:
+        for booster in self.boosters:  # chunks run side by side, and a few rows should wake no thread
+            booster.set_param({"nthread": 1})
+
     def margins(self, matrix: Array, target: Target) -> Array:
         """[rows, outputs], from a matrix of `self.aggregates`."""
         total, folds = np.zeros((len(matrix), target.outputs)), len(self.boosters) // target.outputs
-        for start in range(0, len(matrix), CHUNK_ROWS):
+
+        def predict(start: int) -> None:
             chunk = slice(start, start + CHUNK_ROWS)
             for at, (columns, booster) in enumerate(zip(self.columns, self.boosters, strict=True)):
                 part = np.ascontiguousarray(matrix[chunk, columns])
                 total[chunk, at // folds] += booster.inplace_predict(part, predict_type="margin")
+
+        in_parallel(predict, range(0, len(matrix), CHUNK_ROWS))
         return target.from_boosters(total / folds)

@@ -49,6 +49,9 @@ class Dense(nn.Linear):
             y = _Product.apply(x, weight, self.bias)  # type: ignore[no-untyped-call]
         else:
             return _onednn(x, weight, self.bias, self.activation)
+        return self.activated(y)
+
+    def activated(self, y: Tensor) -> Tensor:
         return y if self.activation == "none" else F.gelu(y) if self.activation == "gelu" else y.relu_()
 
 

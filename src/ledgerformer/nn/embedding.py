@@ -68,6 +68,7 @@ class FieldEmbedding(nn.Module):
     blur: Tensor
     scales: Tensor
     inside: Tensor
+    settled: Tensor | None = None  # the blurred table, of a network that will learn no more
 
     def __init__(self, shape: Shape) -> None:
         super().__init__()
@@ -84,6 +85,8 @@ class FieldEmbedding(nn.Module):
         self.register_buffer("inside", inside.flatten().nonzero()[:, 0], persistent=False)
 
     def forward(self) -> Tensor:
+        if self.settled is not None:
+            return self.settled
         blurred = self.blur @ self.table.index_select(0, self.scales).view(*self.blur.shape[:2], -1)
         blurred = blurred.flatten(0, 1).index_select(0, self.inside).float()
         return self.table.index_copy(0, self.scales[self.inside], blurred)

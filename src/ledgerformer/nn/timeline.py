@@ -36,14 +36,15 @@ class Line(nn.Module):
         self.read_out = ReadOut(scales)
 
     def instants(self, table: Tensor, histories: Histories) -> tuple[Tensor, Tensor]:
-        """[instants, width] for their timing, and for the sums of their events."""
+        """[instants, width] for their timing, and for their events' sum over the root of their number."""
         timing, events = embedded(table, histories.timing), _events(table, histories.events)
-        return timing, torch.zeros_like(timing).index_add_(0, histories.instant, events)
+        sums = torch.zeros_like(timing).index_add_(0, histories.instant, events)
+        return timing, sums * histories.size.rsqrt()[:, None]
 
     def states(self, table: Tensor, histories: Histories, noise: Noise = None) -> Tensor:
         """[instants, width]"""
         x, events = self.instants(table, histories._replace(events=thinned(histories.events, noise)))
-        x = x + self.pooled(events * histories.size.rsqrt()[:, None])
+        x = x + self.pooled(events)
         for block in self.blocks:
             x = block(x, histories.position)
         return self.norm(x).float()  # type: ignore[no-any-return]

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ledgerformer.compiled import compiled
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.times import DAY
 from ledgerformer.data.views import ONLY
+from ledgerformer.kernels.sums import pool
 from ledgerformer.model.batches.batcher import Batcher
 from ledgerformer.model.batches.streams import StreamsBatcher
 from ledgerformer.model.batches.timeline import TimelineBatcher
@@ -47,6 +47,7 @@ class Feed:
 
     def __init__(self, shape: Shape, table: Array) -> None:
         self.shape, self.table = shape, table
+        self._flat = table.reshape(len(table), table.shape[1] * table.shape[2])
         self.scales = np.array(shape.scales, np.float64)
 
     def of(self, batcher: Batcher, row: Array) -> Any:
@@ -89,17 +90,11 @@ class Feed:
         old = int(times.searchsorted(carried.cut)) if carried else 0
         new, start = len(times) - old, layers * window - old
         blocks = max(-(-new // window), 1)
-        events, timing = np.zeros((2, folds, (layers + blocks) * window, width), np.float32)
-        places = np.arange(start, start + len(times))
-        _sum_bags(
-            self.table,
-            *histories.events,
-            places[histories.instant],
-            histories.size[histories.instant],
-            True,
-            events,
-        )
-        _sum_bags(self.table, *histories.timing, places, _NONE, False, timing)
+        count, places = (layers + blocks) * window, np.arange(start, start + len(times))
+        scales = np.ones(count, np.float32)
+        timing = self._pooled(histories.timing, places, scales, False)
+        scales[max(start, 0) : start + len(times)] = histories.size[max(-start, 0) :] ** -0.5
+        events = self._pooled(histories.events, places[histories.instant], scales, True)
         age = np.full(blocks * window, np.inf, np.float32)
         reached = times[old : times.searchsorted(now)]
         age[: len(reached)] = (now - reached) / DAY
@@ -129,41 +124,10 @@ class Feed:
         if count is None:
             count = len(bags.offsets) - 1
             groups = np.arange(count)
-        out = np.zeros((self.table.shape[1], count, self.table.shape[2]), np.float32)
-        _sum_bags(self.table, *bags, groups, _NONE, rectify, out)
-        return ByFold(out)
+        return ByFold(self._pooled(bags, groups, np.ones(count, np.float32), rectify))
 
-
-_NONE = np.zeros(0, np.float32)
-
-
-@compiled
-def _sum_bags(
-    table: Array,
-    tokens: Array,
-    weights: Array,
-    offsets: Array,
-    places: Array,
-    sizes: Array,
-    rectify: bool,
-    out: Array,
-) -> None:
-    """Add each bag to its place in `out` [folds, places, width], divided by the root of its size, if any.
-
-    A bag whose place is negative is left out.
-    """
-    folds, width = table.shape[1:]
-    flat, total = table.reshape(len(table), folds * width), np.empty(folds * width, np.float32)
-    for bag in range(len(places)):
-        if places[bag] < 0:
-            continue
-        total[:] = 0
-        for entry in range(offsets[bag], offsets[bag + 1]):
-            token, weight = np.uint32(tokens[entry]), weights[entry]
-            for at in range(len(total)):
-                total[at] += weight * flat[token, at]
-        scale = np.float32(1) / np.sqrt(sizes[bag]) if len(sizes) else np.float32(1)
-        least, place = np.float32(0 if rectify else -np.inf), np.uint32(places[bag])
-        for fold in range(folds):
-            for at in range(width):
-                out[fold, place, at] += scale * max(total[np.uint32(fold * width + at)], least)
+    def _pooled(self, bags: Bags, places: Array, scales: Array, rectify: bool) -> Array:
+        """[folds, places, width]"""
+        out = np.zeros((len(scales), self._flat.shape[1]), np.float32)
+        pool(self._flat, (bags.tokens, bags.weights[None], bags.offsets), places, scales[None], rectify, out)
+        return out.reshape(len(scales), *self.table.shape[1:]).swapaxes(0, 1).copy()

@@ -2,7 +2,7 @@
 
 import copy
 import statistics
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from typing import Any
@@ -15,7 +15,7 @@ from ledgerformer.errors import InputError
 from ledgerformer.training.feeding import Part, prefetched
 from ledgerformer.training.feeding import to_device as to_device
 from ledgerformer.training.layers import adapted
-from ledgerformer.training.steps import Optimiser
+from ledgerformer.training.steps import Optimiser, in_pairs
 from ledgerformer.training.team import ALONE, Team
 
 WARM_UP = 20  # steps
@@ -99,15 +99,15 @@ def fit(
         arrays |= zip(momenta, team.collected(optimiser.momenta, optimiser.hidden), strict=True)
         return arrays | {"noise": noise.get_state().numpy(), "step": np.array([step])}
 
-    def losses(parts: list[Part]) -> Iterator[Tensor]:
-        for part in parts:
-            if in_parts:  # so that it does not matter which worker has a part
-                noise.manual_seed(
-                    int(np.random.SeedSequence([recipe.seed, step, part.number]).generate_state(1)[0])
-                )
-            with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
-                loss = objective(to_device(part.batch, device), noise, average) * part.share
-            yield loss
+    def loss_of(part: Part) -> Tensor:
+        own = noise
+        if in_parts:  # so that it does not matter which worker or thread has a part
+            seed = np.random.SeedSequence([recipe.seed, step, part.number]).generate_state(1)[0]
+            own = torch.Generator(device).manual_seed(int(seed))
+        with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
+            loss: Tensor = objective(to_device(part.batch, device), own, average) * part.share
+        loss.backward()  # type: ignore[no-untyped-call]
+        return loss.detach()
 
     if resume:
         names = [*map(str, range(len(moving))), *team.own(momenta)]
@@ -121,6 +121,8 @@ def fit(
         recompute = on_gpu and large if recipe.recompute is None else recipe.recompute
         stack.enter_context(adapted(objective, recompute, recipe.compile and on_gpu))
         source, found = batches(step), []
+        paired = recipe.parts == 2 and team.size == 1 and not on_gpu and torch.get_num_threads() > 1
+        each = stack.enter_context(in_pairs()) if paired else map
         if on_gpu if prefetch is None else prefetch:  # on a CPU, the thread would take a core from the step
             source = stack.enter_context(closing(prefetched(source, device)))
         for step, batch in zip(range(step + 1, recipe.steps + 1), source, strict=False):  # noqa: B020
@@ -130,7 +132,9 @@ def fit(
                 if own.batch is not None
             ]
             if parts or in_parts:
-                found.append(optimiser.step(losses(parts), recipe.rate * min(1.0, step / WARM_UP)))
+                optimiser.clear()
+                found.append(sum(each(loss_of, parts), averages[0].new_zeros(())))
+                optimiser.step(recipe.rate * min(1.0, step / WARM_UP))
             with torch.no_grad():
                 torch._foreach_lerp_(averages, optimiser.weights, max(1 / recipe.averaging, 3 / (step + 2)))
             if step % recipe.check_every == 0 or step == recipe.steps:

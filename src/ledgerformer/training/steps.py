@@ -1,6 +1,8 @@
 """One step: the gradient over all of its parts, and the update by Muon and AdamW."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -49,24 +51,20 @@ class Optimiser:
         """Of this worker's matrices."""
         return [self.muon.momentum[matrix] for matrix in self.team.own(self.hidden)]
 
-    def step(self, losses: Iterable[Tensor], rate: float) -> Tensor:
-        """Each of `losses` is let go before the next is worked out. Returns their sum on this worker."""
+    def clear(self) -> None:
         if self.gradient is None:
             for weight in self.weights:
                 weight.grad = None
         else:
             self.gradient.zero_()
-        total = self.weights[0].new_zeros(())
-        for loss in losses:
-            loss.backward()  # type: ignore[no-untyped-call]
-            total += loss.detach()
+
+    def step(self, rate: float) -> None:
         if self.gradient is not None:
             self.team.add_up(self.gradient)
         nn.utils.clip_grad_norm_(self.weights, 1.0, foreach=True)
         self._adam(rate)
         self.muon.step(MUON_RATE * rate)
         self.team.share(self.hidden)
-        return total
 
     @torch.no_grad()
     def _adam(self, rate: float) -> None:
@@ -84,3 +82,27 @@ class Optimiser:
 
 def trained(module: nn.Module) -> list[Tensor]:
     return [weight for weight in module.parameters() if weight.requires_grad]
+
+
+@contextmanager
+def in_pairs() -> Iterator[Callable[..., list[Tensor]]]:
+    """A map over two parts that gives each half of the cores, as small layers gain little from more.
+
+    Two gradients add up to the same bits in either order, so the result is that of taking them in turn.
+    """
+    cores = torch.get_num_threads()
+
+    def prepare() -> None:
+        torch.set_num_threads(cores // 2)
+        torch.set_flush_denormal(True)
+
+    def each(job: Callable[[Any], Tensor], parts: list[Any]) -> list[Tensor]:
+        others = helper.map(job, parts[1:])
+        return [*map(job, parts[:1]), *others]
+
+    torch.set_num_threads(cores // 2)
+    try:
+        with ThreadPoolExecutor(1, initializer=prepare) as helper:
+            yield each
+    finally:
+        torch.set_num_threads(cores)

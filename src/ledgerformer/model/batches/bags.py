@@ -71,22 +71,21 @@ def side_by_side(parts: list[Bags]) -> Bags:
 def _tokens(
     codes: Array, shares: Array, rows: Array, marker: int, first: Array, weight: Array
 ) -> tuple[Array, Array, Array]:
-    room = len(rows) * (1 + codes.shape[1] + shares.shape[1])
+    room = len(rows) * (1 + codes.shape[1] + shares.shape[1]) + 1
     tokens, weights = np.empty(room, np.int32), np.empty(room, np.float32)
-    offsets = np.zeros(len(rows) + 1, np.int32)
-    at = 0
+    offsets, at = np.zeros(len(rows) + 1, np.int32), np.uint64(0)
+    # Every token is written, and one that is not wanted is overwritten: a branch here cannot be foreseen.
     for i in range(len(rows)):
+        row = np.uint64(rows[i])
         tokens[at], weights[at] = marker, 1.0
-        at += 1
+        at += np.uint64(1)
         for slot in range(codes.shape[1]):
-            code = codes[rows[i], slot]
-            if code == PAD or weight[slot] == 0:
-                continue
-            share = shares[rows[i], slot] / 255 if slot < shares.shape[1] else 0.0
+            code, share = codes[row, slot], shares[row, slot] * (1 / 255) if slot < shares.shape[1] else 0.0
+            wanted = (code != PAD) & (weight[slot] != 0)
             tokens[at], weights[at] = first[slot] + code, weight[slot] * (1 - share)
-            at += 1
-            if share:
+            at += np.uint64(wanted)
+            if slot < shares.shape[1]:
                 tokens[at], weights[at] = first[slot] + code + 1, weight[slot] * share
-                at += 1
+                at += np.uint64(wanted & (share != 0))
         offsets[i + 1] = at
-    return tokens[:at], weights[:at], offsets
+    return tokens[: offsets[-1]], weights[: offsets[-1]], offsets
