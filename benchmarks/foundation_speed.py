@@ -13,7 +13,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 import ledgerformer as lf
 from ledgerformer.data.customers import every_customer
-from ledgerformer.data.dataset import Tables
+from ledgerformer.data.tables import Tables
 from ledgerformer.model.batches import batcher_of
 from ledgerformer.nn.network import encoder_of
 from ledgerformer.training.loop import to_device

@@ -9,8 +9,8 @@ import numpy as np
 from measure import header, row
 
 import ledgerformer as lf
-from ledgerformer.data.dataset import Tables
 from ledgerformer.data.decisions import TEST, TRAIN
+from ledgerformer.data.tables import Tables
 from ledgerformer.evaluate.metrics import Ranking
 from ledgerformer.model.batches import batcher_of
 from ledgerformer.model.designs import design_of

@@ -11,7 +11,7 @@ import yaml
 from measure import command, header, row, seconds
 
 import ledgerformer as lf
-from ledgerformer.data.dataset import Tables
+from ledgerformer.data.tables import Tables
 from ledgerformer.model.designs import design_of
 from ledgerformer.model.folds import Folds
 from ledgerformer.model.inputs import Inputs

@@ -12,8 +12,8 @@ import xgboost as xgb
 from measure import header, row, seconds
 
 import ledgerformer as lf
-from ledgerformer.data.dataset import Tables
 from ledgerformer.data.decisions import TEST
+from ledgerformer.data.tables import Tables
 from ledgerformer.explain.reasons import MOST, SLIGHT
 from ledgerformer.explain.shares import margins_of, shares_of
 from ledgerformer.explain.variants import TIMING, Player

@@ -11,8 +11,8 @@ import polars as pl
 from measure import command, header, peer, row, seconds
 
 import ledgerformer as lf
-from ledgerformer.data.dataset import Tables
 from ledgerformer.data.decisions import TEST, TRAIN
+from ledgerformer.data.tables import Tables
 from ledgerformer.model.designs import design_of
 from ledgerformer.model.folds import Folds
 from ledgerformer.model.inference import margins

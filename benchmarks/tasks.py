@@ -11,8 +11,8 @@ from measure import header, row
 from sklearn.metrics import roc_auc_score
 
 import ledgerformer as lf
-from ledgerformer.data.dataset import Tables
 from ledgerformer.data.decisions import TEST
+from ledgerformer.data.tables import Tables
 from ledgerformer.simulate import TASKS, simulate
 
 SEEDS, ARMS = (0, 1, 2), ("trees", "network", "hybrid")

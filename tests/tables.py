@@ -7,7 +7,7 @@ import polars as pl
 import yaml
 
 import ledgerformer as lf
-from ledgerformer.data.dataset import Tables
+from ledgerformer.data.tables import Tables
 from ledgerformer.model.inputs import Inputs
 
 QUICK = {"epochs": 2, "folds": 2}

@@ -18,7 +18,7 @@ from tables import hybrid, inputs_of, task_of, write_task
 
 import ledgerformer as lf
 from ledgerformer.cluster import each, joined, session
-from ledgerformer.data.dataset import Tables
+from ledgerformer.data.tables import Tables
 from ledgerformer.model.boosting import GROW, fit_trees
 from ledgerformer.model.folds import Folds
 from ledgerformer.progress import silent

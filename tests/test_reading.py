@@ -11,7 +11,7 @@ import yaml
 from tables import dataset, hybrid, inputs_of, seen, task_of
 
 import ledgerformer as lf
-from ledgerformer.data.dataset import Tables
+from ledgerformer.data.tables import Tables
 
 
 def events(**columns):

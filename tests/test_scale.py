@@ -13,10 +13,10 @@ from served import shop_task
 from tables import dataset, hybrid, inputs_of, linked, task_of, write_task
 
 import ledgerformer as lf
-from ledgerformer.data.dataset import Tables
 from ledgerformer.data.events import Reader
 from ledgerformer.data.months import source_of
 from ledgerformer.data.shards import over_shards, shard_of
+from ledgerformer.data.tables import Tables
 from ledgerformer.model.boosting import GROW, fit_trees
 from ledgerformer.model.folds import Folds
 from ledgerformer.progress import silent

@@ -7,9 +7,10 @@ import polars as pl
 import pytest
 from tables import inputs_of, task_of
 
+from ledgerformer.data.clocks import Clock
 from ledgerformer.data.fields import Category
 from ledgerformer.data.source import Source
-from ledgerformer.data.times import DAY, HOUR, Clock, after, day_of_month, wall_clock
+from ledgerformer.data.times import DAY, HOUR, after, day_of_month, wall_clock
 from ledgerformer.features import aggregates
 from ledgerformer.serving.forest import Forest
 from ledgerformer.spec import Table

@@ -8,7 +8,7 @@ import pytest
 from tables import QUICK, task_of
 
 import ledgerformer as lf
-from ledgerformer.data.dataset import Tables
+from ledgerformer.data.tables import Tables
 from ledgerformer.simulate import TASKS, simulate
 
 

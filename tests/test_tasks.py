@@ -9,7 +9,7 @@ from sklearn import metrics
 from tables import CUT_OFFS, inputs_of, lender, task_of
 
 import ledgerformer as lf
-from ledgerformer.data.dataset import Tables
+from ledgerformer.data.tables import Tables
 
 IS_TEST = pl.col("as_of") == CUT_OFFS[-1]
 

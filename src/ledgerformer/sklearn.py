@@ -12,8 +12,8 @@ from ledgerformer.api.base import BaseLike, as_base
 from ledgerformer.api.pretraining import pretrain
 from ledgerformer.api.tasks import TaskLike, as_task
 from ledgerformer.api.training import train
-from ledgerformer.data.dataset import Tables
 from ledgerformer.data.source import Source
+from ledgerformer.data.tables import Tables
 from ledgerformer.errors import InputError
 from ledgerformer.spec import Examples, Task
 

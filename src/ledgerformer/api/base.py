@@ -9,11 +9,12 @@ import numpy as np
 import polars as pl
 
 from ledgerformer.api.embeddings import deliver
-from ledgerformer.api.tasks import Frame, TaskLike, as_task
+from ledgerformer.api.outputs import Frame
+from ledgerformer.api.tasks import TaskLike, as_task
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.customers import every_customer
-from ledgerformer.data.dataset import Tables
 from ledgerformer.data.shards import gathered
+from ledgerformer.data.tables import Tables
 from ledgerformer.errors import InputError
 from ledgerformer.model import base, folder
 from ledgerformer.model.journal import EVENTS, events

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import polars as pl
 import pyarrow.parquet as pq
 
-from ledgerformer.api.tasks import Frame, per_example, require_table_path
+from ledgerformer.api.outputs import Frame, per_example, require_table_path
 from ledgerformer.cluster import joined
 from ledgerformer.data.arrays import Array
 from ledgerformer.errors import InputError

@@ -8,11 +8,13 @@ from typing import Any, Literal, Self
 import polars as pl
 import pyarrow.parquet as pq
 
-from ledgerformer.api.tasks import Frame, TaskLike, as_task, require_table_path
+from ledgerformer.api.outputs import Frame, require_table_path
+from ledgerformer.api.tasks import TaskLike, as_task
+from ledgerformer.data.source import Source
+from ledgerformer.data.tables import require_protected
 from ledgerformer.errors import InputError
 from ledgerformer.files import staged
 from ledgerformer.forecast import folder
-from ledgerformer.forecast.attributes import require_protected
 from ledgerformer.forecast.book import Book, spec_of
 from ledgerformer.forecast.ensemble import Ensemble
 from ledgerformer.forecast.fitting import fitted
@@ -21,7 +23,7 @@ from ledgerformer.forecast.outputs import Batch
 from ledgerformer.forecast.plan import Plan
 from ledgerformer.progress import Progress, silent
 from ledgerformer.remote import Location, PathLike, located
-from ledgerformer.reports.forecast import ForecastReport
+from ledgerformer.reports.report import ForecastReport
 from ledgerformer.spec import Task, TrainOptions
 
 TABLES = ("forecast.parquet", "totals.parquet")
@@ -144,7 +146,7 @@ def forecast_into(task: Task, out: Location, model: Path | None, progress: Progr
 
 def _whole_book(task: Task) -> Book:
     spec = spec_of(task)
-    require_protected(task)
+    require_protected(task, (Source(table, "") for table in task.tables if task.protected))
     plan = Plan.of(spec)
     return Book(task, plan, plan.grain.history, spec.known.columns if spec.known else [])
 

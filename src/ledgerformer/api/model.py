@@ -11,20 +11,14 @@ from pydantic import TypeAdapter
 from ledgerformer.api.base import Base
 from ledgerformer.api.embeddings import deliver
 from ledgerformer.api.explanations import events_of, explained, flattened, one_of
-from ledgerformer.api.tasks import (
-    Frame,
-    TaskLike,
-    as_task,
-    per_example,
-    require_page_path,
-    require_table_path,
-    write_table,
-)
+from ledgerformer.api.outputs import Frame, per_example, require_page_path, require_table_path, write_table
+from ledgerformer.api.tasks import TaskLike, as_task
 from ledgerformer.cluster import joined
 from ledgerformer.data.arrays import Array
-from ledgerformer.data.dataset import Dataset, Tables
+from ledgerformer.data.dataset import Dataset
 from ledgerformer.data.decisions import TEST
 from ledgerformer.data.shards import gathered
+from ledgerformer.data.tables import Tables
 from ledgerformer.errors import InputError, suggest
 from ledgerformer.explain.catalogue import Catalogue
 from ledgerformer.explain.reference import Reference
@@ -141,7 +135,7 @@ class Model:
     def importance(self, task: TaskLike, *, out: PathLike | None = None) -> pl.DataFrame:
         """What the leading metric loses when a stream or a field is shuffled, on the task's test rows."""
         from ledgerformer.evaluate.ablation import sample_of
-        from ledgerformer.evaluate.comparison import judges_of
+        from ledgerformer.evaluate.tasks import judges_of
         from ledgerformer.explain.importance import importance
 
         task, predictor = as_task(task), self.predictor

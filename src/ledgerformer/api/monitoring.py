@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ledgerformer.data.dataset import Tables
+from ledgerformer.data.tables import Tables
 from ledgerformer.errors import InputError, suggest
-from ledgerformer.evaluate.comparison import judges_of
 from ledgerformer.evaluate.drift import Baseline, performance
 from ledgerformer.evaluate.stability import PERIODS, periods_of
+from ledgerformer.evaluate.tasks import judges_of
 from ledgerformer.model.manifest import Format
 from ledgerformer.model.predictor import Predictor
 from ledgerformer.remote import Location

@@ -6,9 +6,9 @@ from pathlib import Path
 
 from ledgerformer.api.tasks import TaskLike, as_task
 from ledgerformer.cluster import joined
-from ledgerformer.data.dataset import Tables
 from ledgerformer.data.decisions import TRAIN
 from ledgerformer.data.draft import draft
+from ledgerformer.data.tables import Tables
 from ledgerformer.errors import InputError
 from ledgerformer.evaluate.audit import audit
 from ledgerformer.evaluate.book import Book

@@ -5,7 +5,7 @@ from ledgerformer.api.records import record_of, run_of
 from ledgerformer.api.tasks import TaskLike, as_task
 from ledgerformer.cluster import joined
 from ledgerformer.data.customers import every_customer, safe_end
-from ledgerformer.data.dataset import Tables
+from ledgerformer.data.tables import Tables
 from ledgerformer.data.times import day_of
 from ledgerformer.model.folder import BASE
 from ledgerformer.model.journal import Journal

@@ -8,7 +8,7 @@ from typing import Any
 
 import xgboost
 
-from ledgerformer.data.dataset import Tables
+from ledgerformer.data.tables import Tables
 from ledgerformer.spec import Task
 
 LIBRARIES = ("ledgerformer", "numba", "numpy", "polars", "tokenizers", "torch")

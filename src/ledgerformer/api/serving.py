@@ -8,18 +8,17 @@ import signal
 import socket
 import tempfile
 import threading
-import time
 from datetime import date, datetime
 from pathlib import Path
 from typing import Any
 
 from ledgerformer.api.model import Model
 from ledgerformer.api.tasks import TaskLike, as_task
-from ledgerformer.data.dataset import require_same_shape
+from ledgerformer.data.tables import require_same_shape
 from ledgerformer.errors import InputError, needing
 from ledgerformer.progress import Progress, silent
 from ledgerformer.remote import PathLike
-from ledgerformer.serving.values import moment, scalar
+from ledgerformer.serving.values import cut_off_of
 
 with needing("serve"):
     from ledgerformer.serving import refresh as refreshing
@@ -48,10 +47,7 @@ def refresh(
     """
     predictor, task = _as_model(model).predictor, as_task(task)
     require_same_shape(task, predictor.schema)
-    clock = predictor.schema.request.clocks["time"]
-    cut_off = (
-        time.time_ns() // 1_000 if as_of is None else clock.moment(moment(scalar(as_of, "as_of"), "as_of"))
-    )
+    cut_off = cut_off_of(predictor.schema.request.clocks["time"], as_of)
     return refreshing.refresh(predictor, task, store, cut_off, progress)
 
 

@@ -9,12 +9,13 @@ from pydantic import TypeAdapter
 
 from ledgerformer.api.base import Base, BaseLike, as_base
 from ledgerformer.api.model import Model
+from ledgerformer.api.outputs import per_example, require_table_path, write_table
 from ledgerformer.api.records import record_of, run_of
-from ledgerformer.api.tasks import TaskLike, as_task, per_example, require_table_path, write_table
+from ledgerformer.api.tasks import TaskLike, as_task
 from ledgerformer.cluster import joined
 from ledgerformer.data.arrays import Array
-from ledgerformer.data.dataset import Tables
 from ledgerformer.data.decisions import PARTS, TEST, TRAIN, UNUSED, VALID
+from ledgerformer.data.tables import Tables
 from ledgerformer.errors import InputError
 from ledgerformer.evaluate.ablation import sample_of
 from ledgerformer.evaluate.audit import audit

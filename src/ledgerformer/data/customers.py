@@ -5,13 +5,14 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from ledgerformer.data.dataset import Tables, zone_of
+from ledgerformer.data.clocks import Clock
 from ledgerformer.data.decisions import TEST, TRAIN, VALID
 from ledgerformer.data.events import TIME_ROLES
 from ledgerformer.data.joins import merged
 from ledgerformer.data.keys import key_names, loose
 from ledgerformer.data.source import Source, fold
-from ledgerformer.data.times import NEVER, Clock
+from ledgerformer.data.tables import Tables, zone_of
+from ledgerformer.data.times import NEVER
 from ledgerformer.errors import InputError
 from ledgerformer.spec import Examples, Table, Task
 

@@ -8,10 +8,11 @@ import numpy as np
 import polars as pl
 
 from ledgerformer.data.arrays import Array
+from ledgerformer.data.clocks import Clock
 from ledgerformer.data.labels import Labels, choices, column_of, flags
 from ledgerformer.data.source import Source, fold
 from ledgerformer.data.spelling import as_numbers
-from ledgerformer.data.times import NEVER, Clock, after, day_of, shifted
+from ledgerformer.data.times import NEVER, after, day_of, shifted
 from ledgerformer.errors import InputError, suggest
 from ledgerformer.spec import Examples, Task
 from ledgerformer.spec.task import TaskName, counted

@@ -10,9 +10,9 @@ from typing import Any
 import polars as pl
 import yaml
 
+from ledgerformer.data.clocks import date_share
 from ledgerformer.data.source import Source
 from ledgerformer.data.spelling import as_categories
-from ledgerformer.data.times import date_share
 from ledgerformer.errors import InputError
 from ledgerformer.spec import Table
 from ledgerformer.spec.file import override

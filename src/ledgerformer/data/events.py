@@ -9,15 +9,17 @@ import polars as pl
 
 from ledgerformer.cluster import each
 from ledgerformer.data.arrays import Array, mixed
+from ledgerformer.data.clocks import Clock
 from ledgerformer.data.fields import owned_by
 from ledgerformer.data.joins import Remembering
 from ledgerformer.data.keys import Join, Keys, hashes_of
 from ledgerformer.data.months import BACK, Unfolded
 from ledgerformer.data.nodes import Nodes
 from ledgerformer.data.source import Source
+from ledgerformer.data.spans import TiedVersions
 from ledgerformer.data.spelling import as_names, as_numbers, number_share
 from ledgerformer.data.store import HERE
-from ledgerformer.data.times import NEVER, Clock, months_of, shifted
+from ledgerformer.data.times import NEVER, months_of, shifted
 from ledgerformer.data.tokeniser import Block, Tokeniser
 from ledgerformer.errors import InputError
 from ledgerformer.spec import TrainOptions
@@ -208,6 +210,14 @@ class Reader:
             earlier = shifted(reported + 1, -back, "mo", clocks["time"].zone) - 1
             found["time"] = np.where(back > 0, earlier, reported)
         return found
+
+    def tied(self, versions: TiedVersions) -> InputError:
+        key = self.nodes.name(versions.key) if self.nodes else self.keys.names["name"][versions.key]
+        return self.source.problem(
+            self.roles.get("id") or self.roles["account"],
+            f"rows of key '{key}' share an id and a time, and differ. "
+            f"Say which is the correction with {self.source.place}.known_at or .sequence.",
+        )
 
     def _blank(self, column: str, key: object) -> InputError:
         return self.source.problem(column, f"a row of key '{key}' has no time. Fill it in, or drop the row.")

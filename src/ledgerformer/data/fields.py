@@ -13,9 +13,10 @@ from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from ledgerformer.compiled import compiled
 from ledgerformer.data.arrays import Array, rounded_down
+from ledgerformer.data.clocks import Clock
 from ledgerformer.data.source import Source, fold
 from ledgerformer.data.spelling import Scalar, as_categories, as_name, as_numbers, decimal_mark
-from ledgerformer.data.times import DAY, Clock
+from ledgerformer.data.times import DAY
 
 log = logging.getLogger("ledgerformer")
 

@@ -6,10 +6,11 @@ import numpy as np
 import polars as pl
 
 from ledgerformer.data.arrays import Array, rounded_down
-from ledgerformer.data.dataset import Schema, Tables
+from ledgerformer.data.dataset import Schema
 from ledgerformer.data.labels import naturally
 from ledgerformer.data.source import Source, fold
 from ledgerformer.data.spelling import as_categories, as_numbers, number_share
+from ledgerformer.data.tables import Tables
 from ledgerformer.errors import InputError, suggest
 
 MOST_GROUPS, FEWEST_CUSTOMERS = 12, 10

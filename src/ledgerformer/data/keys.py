@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from ledgerformer.compiled import compiled
 from ledgerformer.data.arrays import mixed
 from ledgerformer.data.source import Source
-from ledgerformer.data.spelling import NO_KEY, as_names
+from ledgerformer.data.spelling import NO_KEY, ZEROS, as_names
 
 
 def key_names(source: Source, values: pl.Series) -> pl.Series:
@@ -27,7 +27,7 @@ def key_names(source: Source, values: pl.Series) -> pl.Series:
 
 def loose(names: pl.Series) -> pl.Series:
     """What is left of a key after a spreadsheet or a change of case."""
-    return names.str.replace(r"^0+(\d+)$", "${1}").str.to_lowercase()
+    return names.str.replace(ZEROS.pattern, "${1}").str.to_lowercase()
 
 
 class Keys:

@@ -5,9 +5,9 @@ import re
 import polars as pl
 
 from ledgerformer.data.arrays import Array
+from ledgerformer.data.clocks import date_share
 from ledgerformer.data.source import Source, fold
 from ledgerformer.data.spelling import as_categories, number_share, tidy
-from ledgerformer.data.times import date_share
 from ledgerformer.spec import Kind
 
 _ID_NAME = re.compile(

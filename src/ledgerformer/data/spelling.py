@@ -27,6 +27,7 @@ NO_KEY = [
 ]
 HABIT = 10  # so many distinct values show that a file is spelt otherwise than in training
 Scalar = str | int | float | bool | None
+ZEROS = re.compile(r"^0+(\d+)$")  # that a key loses in a column of integers
 _WHOLE = re.compile(r"^(-?\d+)\.0+$")
 _GROUPING = "[ \u00a0\u202f']"
 _PATTERNS = {

@@ -12,7 +12,7 @@ from ledgerformer.compiled import compiled
 from ledgerformer.data.arrays import Array, mixed, offsets_of, pack, ranges
 from ledgerformer.data.sorting import CHUNK_ROWS, end_to_end, sharded
 from ledgerformer.data.spans import lifetimes, replaced
-from ledgerformer.data.times import DAY, NEVER, after
+from ledgerformer.data.times import DAY, NEVER, after, length_of
 from ledgerformer.data.tokeniser import Block
 from ledgerformer.spec import TrainOptions
 
@@ -145,8 +145,7 @@ def _follow(accounts: Array, runs: Array) -> tuple[Array, Array]:
 
 
 def reach_of(lookback: str | None) -> int:
-    # Months differ in length, and clocks change.
-    return int(after(np.zeros(1, np.int64), lookback, "UTC")[0]) + 5 * DAY if lookback else NEVER
+    return length_of(lookback) + 5 * DAY if lookback else NEVER
 
 
 def _seen_whole(table: pl.DataFrame, cut_offs: Array, lookback: str | None, zone: str) -> pl.DataFrame:

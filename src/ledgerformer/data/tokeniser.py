@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from ledgerformer.data.arrays import Array, offsets_of
+from ledgerformer.data.clocks import Clock
 from ledgerformer.data.fields import Category, Field, Number, Text
 from ledgerformer.data.kinds import infer_kind
 from ledgerformer.data.source import Source, fold
-from ledgerformer.data.times import Clock
 from ledgerformer.threads import in_parallel
 
 

@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from ledgerformer.data.dataset import Tables
 from ledgerformer.data.decisions import PARTS, TEST, TRAIN, UNUSED, VALID, Outcomes
 from ledgerformer.data.events import Layout
 from ledgerformer.data.fields import Number
 from ledgerformer.data.source import Source, fold
 from ledgerformer.data.store import JUST_AFTER
+from ledgerformer.data.tables import Tables
 from ledgerformer.data.times import DAY, day_of
 from ledgerformer.data.views import Plan
 from ledgerformer.evaluate.book import Book

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from ledgerformer.data.arrays import Array
-from ledgerformer.data.dataset import Dataset, Tables
+from ledgerformer.data.dataset import Dataset
 from ledgerformer.data.decisions import TEST, TRAIN
 from ledgerformer.data.groups import column_for, groups_of
 from ledgerformer.data.labels import FLAGS, choices, refuse
 from ledgerformer.data.source import fold
 from ledgerformer.data.spelling import as_numbers
+from ledgerformer.data.tables import Tables
 
 THIN_SHARE, FILES = 0.2, "(file)"
 DECISIONS = FLAGS | {"approved": 1, "accepted": 1, "declined": 0, "rejected": 0}

@@ -1,31 +1,23 @@
 """The arms side by side, on rows that shaped none of them."""
 
-from collections.abc import Callable
 from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 
 from ledgerformer.data.arrays import Array
-from ledgerformer.data.dataset import Tables
 from ledgerformer.data.decisions import TEST, VALID
+from ledgerformer.data.tables import Tables
 from ledgerformer.evaluate.ablation import ablation, sample_of
 from ledgerformer.evaluate.book import Book
 from ledgerformer.evaluate.metrics import Ranking, compare, defined
 from ledgerformer.evaluate.policy import Lending
-from ledgerformer.evaluate.tasks import JUDGES
+from ledgerformer.evaluate.tasks import judges_of
 from ledgerformer.evaluate.tasks.binary import Chances
-from ledgerformer.evaluate.tasks.judge import Judge
 from ledgerformer.evaluate.validation import Validation
 from ledgerformer.evaluate.verdict import choice_of, verdict_of
 from ledgerformer.model.fitting import Fitted
 from ledgerformer.model.inputs import Inputs
-from ledgerformer.model.targets import Target
-
-
-def judges_of(tables: Tables, target: Target) -> Callable[[Array], Judge]:
-    outcomes, task = tables.unchecked_outcomes, tables.task
-    return lambda rows: JUDGES[target.task](target, task.policy, outcomes.label[rows], outcomes.weight[rows])
 
 
 class Comparison:

@@ -9,7 +9,7 @@ from tokenizers.decoders import ByteLevel
 
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.fields import FIRST, NULL, OTHER, PAD, Category, Field, Number, Text
-from ledgerformer.data.times import DAY, after, months_of
+from ledgerformer.data.times import DAY, length_of, months_of
 from ledgerformer.data.tokeniser import Block, Tokeniser
 from ledgerformer.explain.variants import GRAPH, TIMING, Player, Variants
 from ledgerformer.features.graph import OWN, Surroundings
@@ -50,9 +50,7 @@ def evidence_of(variants: Variants, example: int, player: Player) -> Evidence:
     if plan is not None and plan.count[example] == plan.cap:
         return found._replace(limit=("latest", plan.cap))
     if plan is not None and (lookback := variants.data.schema.streams[player.table].lookback):
-        return found._replace(
-            limit=("lookback", Days(-(-after(np.zeros(1, np.int64), lookback, "UTC")[0] // DAY)))
-        )
+        return found._replace(limit=("lookback", Days(-(-length_of(lookback) // DAY))))
     return found
 
 

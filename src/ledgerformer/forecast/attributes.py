@@ -6,10 +6,11 @@ import numpy as np
 import polars as pl
 
 from ledgerformer.data.arrays import Array
-from ledgerformer.data.dataset import Schema, Tables
+from ledgerformer.data.dataset import Schema
 from ledgerformer.data.fields import Category, Number
 from ledgerformer.data.source import Source, fold
-from ledgerformer.errors import InputError, suggest
+from ledgerformer.data.tables import Tables
+from ledgerformer.errors import InputError
 from ledgerformer.forecast.book import Book
 from ledgerformer.spec import Examples, Task
 
@@ -50,15 +51,6 @@ class Attributes:
             elif isinstance(field, Category):
                 columns.append(block.codes[:, slot.start])
         return np.stack(columns, 1).astype(np.float32).reshape(len(moments), len(sellers), -1)
-
-
-def require_protected(task: Task) -> None:
-    """A misspelt name would leave the column an input."""
-    tables = task.tables if task.protected else []
-    names = {column: name for table in tables for column, name in Source(table, "").names.items()}
-    for name in task.protected:
-        if fold(name) not in names:
-            raise InputError(f"protected: no table has a column '{name}'. {suggest(name, names.values())}")
 
 
 def _tables(book: Book, sellers: Array, moments: list[int], trained: Schema | None) -> Tables:

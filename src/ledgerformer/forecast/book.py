@@ -6,9 +6,10 @@ import numpy as np
 import polars as pl
 
 from ledgerformer.data.arrays import Array
-from ledgerformer.data.dataset import zone_of
+from ledgerformer.data.clocks import Clock
 from ledgerformer.data.source import Source, fold
-from ledgerformer.data.times import DAY, NEVER, Clock, wall_clock
+from ledgerformer.data.tables import zone_of
+from ledgerformer.data.times import DAY, NEVER, wall_clock
 from ledgerformer.errors import InputError, suggest
 from ledgerformer.forecast.plan import COLUMNS, Plan
 from ledgerformer.forecast.rows import Rows, Sellers

@@ -10,7 +10,7 @@ import polars as pl
 from ledgerformer.data.arrays import Array
 from ledgerformer.data.events import TIME_ROLES, Layout, Reader
 from ledgerformer.data.fields import LARGEST, Number
-from ledgerformer.data.joins import Remembering
+from ledgerformer.data.joins import Remembering, merged
 from ledgerformer.data.keys import Keys
 from ledgerformer.data.source import BATCH_ROWS, Source, fold
 from ledgerformer.data.spans import TiedVersions
@@ -27,9 +27,7 @@ class Sellers(Remembering):
         column = source.column(source.table.key, "key")
         parts: list[pl.Series] = []
         for batch in source.batches([column]):
-            parts.append(batch[column].drop_nulls().unique())
-            if len(parts) > 8:
-                parts = [pl.concat(parts).unique()]
+            parts = merged(parts, batch[column].drop_nulls().unique())
         self.values = pl.concat(parts).unique().sort()
         super().__init__(Keys(source, self.values), source, column)
         # Every key that is looked up is among these, so hashes that are all distinct make no mistake.
@@ -101,11 +99,7 @@ class Rows(Reader):
         try:
             return Store.build(self._dated(), len(self.keys), lookback, self.zone)
         except TiedVersions as tied:
-            raise self.source.problem(
-                self.roles["id"],
-                f"rows of key '{self.keys.names['name'][tied.key]}' share an id and a time, and differ. "
-                f"Say which is the correction with {self.source.place}.known_at or .sequence.",
-            ) from None
+            raise self.tied(tied) from None
 
     def _split(self, codes: Array, values: Array, keep: Array) -> tuple[Array, Array, Array]:
         codes, values = codes[keep], values[keep]

@@ -4,11 +4,12 @@ import dataclasses
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ledgerformer.data.dataset import Schema, Tables
+from ledgerformer.data.dataset import Schema
 from ledgerformer.data.decisions import PARTS, TEST, VALID
 from ledgerformer.data.events import Layout
 from ledgerformer.data.fields import Field
 from ledgerformer.data.source import fold
+from ledgerformer.data.tables import Tables
 from ledgerformer.data.times import day_of
 from ledgerformer.errors import InputError
 from ledgerformer.nn.design import Shape

@@ -10,7 +10,7 @@ from ledgerformer.model.batches import batcher_of
 from ledgerformer.model.batches.streams import lines_of_streams
 from ledgerformer.model.batches.timeline import lines_of
 from ledgerformer.model.inputs import Inputs
-from ledgerformer.nn.design import Adapt, Design, EncoderName, Shape
+from ledgerformer.nn.design import TOKENWISE, Adapt, Design, EncoderName, Shape
 from ledgerformer.spec import ModelOptions
 
 # Width, layers and context. PRAGMA's S, M and L and nuFormer's S and L are the published ones.
@@ -87,7 +87,7 @@ def design_of(inputs: Inputs, options: ModelOptions, base: Base | None) -> Desig
     rows = min(len(inputs.rows), ROWS_PER_CUSTOMER * len(np.unique(data.customers[inputs.rows])))
     backbone = base.shape if base else backbone_shape(data, options, windows, rows, profile=True)
     for name in inputs.monotone:
-        if backbone.encoder in ("pragma", "nuformer") and name.partition(".")[0] in data.plans:
+        if backbone.encoder in TOKENWISE and name.partition(".")[0] in data.plans:
             raise InputError(
                 f"model.monotone: {backbone.encoder} reads tied events in an order that '{name}' can change, "
                 "so it cannot be monotone in it. Use the timeline encoder."
@@ -114,7 +114,7 @@ def design_of(inputs: Inputs, options: ModelOptions, base: Base | None) -> Desig
 
 
 def _default_adapt(base: Base | None, rows: int) -> Adapt:
-    if base is None or base.shape.encoder not in ("pragma", "nuformer"):
+    if base is None or base.shape.encoder not in TOKENWISE:
         return "full"
     return "probe" if rows < FEW_LABELS else "lora"
 

@@ -7,9 +7,10 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 
 from ledgerformer.data.arrays import Array
-from ledgerformer.data.dataset import Dataset, Tables
+from ledgerformer.data.dataset import Dataset
 from ledgerformer.data.decisions import Outcomes
 from ledgerformer.data.shards import gathered
+from ledgerformer.data.tables import Tables
 from ledgerformer.errors import InputError
 from ledgerformer.model import inference
 from ledgerformer.model.base import Base
@@ -23,7 +24,7 @@ from ledgerformer.model.networks import Lesson, fit_networks
 from ledgerformer.model.predictor import Networks, Predictor, Taught, embedding_features
 from ledgerformer.model.stack import ARMS, LATE, LATE_ARMS, NETWORK, SURE, TREES, Arm, Blend, gain
 from ledgerformer.model.surprise import Surprise
-from ledgerformer.nn.design import Design
+from ledgerformer.nn.design import TOKENWISE, Design
 from ledgerformer.progress import Progress
 
 ASKED: dict[str, Arm] = {"none": "network", "joint": "network", "late": "hybrid"}  # what each fusion ships
@@ -149,9 +150,7 @@ def _network_folds(
     lots = tables.customers.lots(base.seed if base else folds.seed)
     share = base.held_share if base else held_share(len(np.unique(tables.customers.codes[rows])))
     events = batcher_of(data, design.backbone).runs.growth(rows)[1].sum()
-    cheap = design.adapt == "probe" or (
-        design.backbone.encoder not in ("pragma", "nuformer") and events < MANY_EVENTS
-    )
+    cheap = design.adapt == "probe" or (design.backbone.encoder not in TOKENWISE and events < MANY_EVENTS)
     if task.model.fusion == "late":
         fold = np.select([lots < share / 4, lots > 1 - LATE_SHARE], [0, 1], -1)
     elif unseen[rows].all() and (cheap or task.train.folds):

@@ -7,11 +7,12 @@ from functools import partial
 import numpy as np
 
 from ledgerformer.data.arrays import Array, on_disk, taken
-from ledgerformer.data.dataset import Dataset, Schema, Tables
+from ledgerformer.data.dataset import Dataset, Schema
 from ledgerformer.data.fields import Number
 from ledgerformer.data.shards import gathered
 from ledgerformer.data.source import fold
 from ledgerformer.data.store import fingerprint
+from ledgerformer.data.tables import Tables
 from ledgerformer.errors import InputError, suggest
 from ledgerformer.features.aggregates import Aggregates, Feature
 from ledgerformer.model.base import Base
@@ -38,8 +39,9 @@ class Inputs:
 
     def columns(self, aggregates: Aggregates, rows: Array) -> Array:
         """The matrix of some of the aggregates."""
-        place = {feature.name: at for at, feature in enumerate(self.aggregates.features)}
-        return taken(self.matrix, rows, [place[feature.name] for feature in aggregates.features])
+        return taken(
+            self.matrix, rows, [self.aggregates.places[feature.name] for feature in aggregates.features]
+        )
 
     def widened(self, features: list[Feature], values: Array) -> "Inputs":
         matrix = on_disk((self.matrix.shape[1] + len(features), len(values)), np.float32).T

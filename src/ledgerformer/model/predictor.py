@@ -9,7 +9,8 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from ledgerformer.data.arrays import Array
-from ledgerformer.data.dataset import Dataset, Schema, Tables
+from ledgerformer.data.dataset import Dataset, Schema
+from ledgerformer.data.tables import Tables
 from ledgerformer.features.aggregates import Aggregates, Feature
 from ledgerformer.model.stack import LATE, NETWORK, TREES, Arm, Blend
 from ledgerformer.model.surprise import Surprise

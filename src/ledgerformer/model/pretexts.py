@@ -6,7 +6,7 @@ import numpy as np
 
 from ledgerformer.data.arrays import Array, offsets_of, ranges
 from ledgerformer.data.dataset import Dataset
-from ledgerformer.data.times import DAY, after
+from ledgerformer.data.times import DAY, length_of
 from ledgerformer.model.batches import batcher_of
 from ledgerformer.model.batches.batcher import Batcher
 from ledgerformer.model.batches.pragma import PragmaBatcher
@@ -90,7 +90,7 @@ class Futures(Lessons):
 
     def batch(self, rows: Array, rng: np.random.Generator) -> tuple[Any, ...] | None:
         rows = np.repeat(rows, self._cut_offs(rows))
-        length = int(after(np.zeros(1, np.int64), self.window, "UTC")[0])
+        length = length_of(self.window)
         # Each cut-off falls at most a window before some event, and leaves a whole window before the end.
         some = self._times(rows, rng.integers(1, self.sizes[rows])[:, None])[:, 0]
         as_of = np.minimum(some - rng.integers(length, size=len(rows)), self.data.as_of[rows] - length)

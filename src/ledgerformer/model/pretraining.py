@@ -12,9 +12,10 @@ import torch
 
 from ledgerformer.cluster import joined
 from ledgerformer.data.arrays import Array
-from ledgerformer.data.dataset import Dataset, Tables
+from ledgerformer.data.dataset import Dataset
 from ledgerformer.data.shards import shard_of
 from ledgerformer.data.sorting import CHUNK_ROWS
+from ledgerformer.data.tables import Tables
 from ledgerformer.errors import InputError
 from ledgerformer.features.choices import windows_of
 from ledgerformer.model.base import Base

@@ -7,6 +7,8 @@ EncoderName = Literal["timeline", "pragma", "nuformer", "streams", "tradeline"]
 Adapt = Literal["probe", "lora", "full"]
 TimeEncoding = Literal["relative", "absolute", "coarse", "both"]
 Family = Literal["logistic", "softmax", "squared", "tweedie", "interval"]  # of the loss
+# These read single tokens, and each example's history anew, so they cost far more than the others.
+TOKENWISE = ("pragma", "nuformer")
 TWEEDIE_POWER = 1.5
 MONTH_SPANS = (
     0.9,

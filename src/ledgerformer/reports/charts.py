@@ -71,3 +71,21 @@ def _drawn(draw: Callable[[Figure], None], size: tuple[float, float], name: str)
         text = io.StringIO()
         figure.savefig(text, format="svg", metadata=dict.fromkeys(["Date", "Creator", "Format", "Type"]))
     return text.getvalue()[text.getvalue().index("<svg") :]
+
+
+def fan(chart: Mapping[str, Any]) -> str:
+    periods, past = np.array(chart["periods"], "M8[D]"), chart["past"]
+    ahead, (low, lower, median, upper, high) = periods[len(past) :], chart["bands"]
+
+    def draw(figure: Figure) -> None:
+        axes = figure.add_axes((0.15, 0.16, 0.82, 0.74), title=chart["title"], ylabel="Sales, as an index")
+        axes.plot(periods[: len(past)], past, ".-", color=COLOURS["observed"], linewidth=1, markersize=2)
+        for band in ((low, high), (lower, upper)):
+            if len(ahead) > 1:
+                axes.fill_between(ahead, *band, color=LOWERS, alpha=0.2, linewidth=0)
+            else:
+                axes.vlines(ahead, *band, color=LOWERS, alpha=0.2, linewidth=6)
+        axes.plot(ahead, median, ".-", color=LOWERS, linewidth=1.2, markersize=2)
+        axes.set_ylim(bottom=min(0, *past, *low))
+
+    return _drawn(draw, (4.3, 2.7), chart["title"])

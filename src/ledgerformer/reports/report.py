@@ -1,4 +1,4 @@
-"""What `check`, `train`, `page` and `monitor` return. Each is a mapping that also prints, and renders."""
+"""The findings and reports that calls return. Each is a mapping that also prints, and renders."""
 
 import json
 from collections.abc import Iterator, Mapping
@@ -66,7 +66,7 @@ class _Illustrated(Findings):
         """One page that needs no other file."""
         from ledgerformer.reports import charts  # Matplotlib is slow to import
 
-        return self._render(self._page, svg=charts.svg, timeline=charts.timeline)
+        return self._render(self._page, svg=charts.svg, timeline=charts.timeline, fan=charts.fan)
 
     def _repr_html_(self) -> str:
         return self.html
@@ -88,3 +88,9 @@ class Monitor(_Illustrated):
     """Figures by period, and the `alerts` among them."""
 
     _text, _page = "monitor.txt", "monitor.html"
+
+
+class ForecastReport(_Illustrated):
+    """The `backtest`, the models' `weights`, the TFT's `importances` and, after a forecast, its `batch`."""
+
+    _text, _page = "forecast.txt", "forecast.html"

@@ -133,6 +133,11 @@ class Engine:
         batch = self.backbone.of(batcher, row)
         return self.ahead(batch, "vectors") if self.ahead.sessions else batch
 
+    def keeps(self, events: int) -> bool:
+        """Whether anything may be worked out ahead for a history so long."""
+        shape = self.design.backbone
+        return shape.encoder == "streams" or (shape.encoder == "timeline" and events > shape.context - ROOM)
+
     def checkpoint(self, data: Resumed) -> Memory:
         """For `timeline`: move the checkpoint up to the latest instant, if requests would gain from that."""
         shape = self.design.backbone

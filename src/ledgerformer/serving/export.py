@@ -18,6 +18,7 @@ from ledgerformer.errors import InputError
 from ledgerformer.model import inference
 from ledgerformer.model.predictor import Predictor
 from ledgerformer.nn.batch import Batch, Group
+from ledgerformer.nn.design import TOKENWISE
 from ledgerformer.nn.network import Network
 from ledgerformer.nn.streams import Streams
 from ledgerformer.serving.engine import TABLES, Engine, Stage
@@ -26,7 +27,6 @@ from ledgerformer.serving.samples import sample_of
 
 TOLERANCE = 1e-3  # of a margin, on random inputs. A wrong graph is far beyond it
 MAX_WEIGHTS = 120_000_000  # of one network: a Redis value holds 512 MB
-_LOOKED_UP = ("pragma", "nuformer")  # these read single tokens, which ONNX does well
 
 
 def exported(predictor: Predictor) -> dict[str, bytes]:
@@ -36,7 +36,7 @@ def exported(predictor: Predictor) -> dict[str, bytes]:
     if sum(weight.numel() for weight in networks[0].parameters()) > MAX_WEIGHTS:
         raise InputError(f"A served network has at most {MAX_WEIGHTS:,} weights. Use a smaller size.")
     tables = {"side": _table([own.side for own in networks]), "backbone": np.zeros((0, 0, 0), np.float32)}
-    if design.backbone.tables and design.backbone.encoder not in _LOOKED_UP:
+    if design.backbone.tables and design.backbone.encoder not in TOKENWISE:
         tables["backbone"] = _table([own.backbone for own in networks])
     files = {TABLES: safetensors.numpy.save(tables)}
     engine, long = Engine(trained, files), sample_of(schema, 300, 0)

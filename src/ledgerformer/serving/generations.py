@@ -5,7 +5,7 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import NamedTuple
 
-from ledgerformer.data.times import EPOCH, MICROSECOND
+from ledgerformer.data.times import iso
 from ledgerformer.errors import InputError
 from ledgerformer.serving import shelves
 from ledgerformer.serving.backends import Backend, Changes, Get
@@ -30,7 +30,7 @@ class Building:
             self.before = head = self._head(get)
             if head.trimmed is not None and as_of < head.trimmed:
                 raise InputError(
-                    f"{backend.title} leaves posted events up to {EPOCH + head.trimmed * MICROSECOND} to the "
+                    f"{backend.title} leaves posted events up to {iso(head.trimmed)} to the "
                     "tables, so an earlier --as-of would lose them. Give a later one, or use a new store."
                 )
             return {HEAD: bytes(replace(head, building=self.name, erased=[]))}

@@ -2,7 +2,6 @@
 
 import os
 import secrets
-import time
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -14,7 +13,7 @@ from pydantic import TypeAdapter
 from ledgerformer.data.source import fold
 from ledgerformer.data.spans import Columns, TiedVersions
 from ledgerformer.data.store import Store
-from ledgerformer.data.times import EPOCH, MICROSECOND
+from ledgerformer.data.times import iso
 from ledgerformer.data.tokeniser import Block
 from ledgerformer.data.views import Plan
 from ledgerformer.errors import InputError, suggest
@@ -23,6 +22,7 @@ from ledgerformer.explain.reasons import principal
 from ledgerformer.explain.reference import Reference
 from ledgerformer.explain.shares import shares_of
 from ledgerformer.model.predictor import Predictor
+from ledgerformer.nn.design import TOKENWISE
 from ledgerformer.serving import shelves
 from ledgerformer.serving.backends import Changes, Get, Unavailable, backend_of
 from ledgerformer.serving.engine import Engine, Resumed
@@ -32,7 +32,7 @@ from ledgerformer.serving.rows import Row, block_of
 from ledgerformer.serving.samples import AS_OF
 from ledgerformer.serving.shelves import HEAD, Entry, Head, counter_key, entry_key, key_in, owner_of, serials
 from ledgerformer.serving.states import About, State, States, version_of
-from ledgerformer.serving.values import Refusal, key_name, mapping, moment, record, scalar
+from ledgerformer.serving.values import Refusal, cut_off_of, key_name, mapping, record, scalar
 from ledgerformer.spec.task import INCOMING
 
 MAX_EVENTS = 10_000  # in one request
@@ -96,15 +96,11 @@ class Scorer:
     @property
     def is_quick(self) -> bool:
         """Whether a plain score waits for no network connection, and takes a few milliseconds at most."""
-        slow = self.predictor.engine and self.predictor.networks.design.backbone.encoder in (
-            "pragma",
-            "nuformer",
-        )
+        slow = self.predictor.engine and self.predictor.networks.design.backbone.encoder in TOKENWISE
         return self.backend.embedded and not (slow or self.predictor.surprise)
 
     def health(self) -> dict[str, str]:
-        refreshed = (EPOCH + self.states.about.as_of * MICROSECOND).isoformat()
-        return {"status": "ok", "model": self.version, "refreshed": refreshed}
+        return {"status": "ok", "model": self.version, "refreshed": iso(self.states.about.as_of)}
 
     def score(
         self,
@@ -120,11 +116,7 @@ class Scorer:
         """What `POST /v1/score` answers. `events` and `profile` count for this call only."""
         if not isinstance(reasons, bool):
             raise Refusal("reasons", "expected true or false.")
-        cut_off = (
-            time.time_ns() // 1_000
-            if as_of is None
-            else self._clock.moment(moment(scalar(as_of, "as_of"), "as_of"))
-        )
+        cut_off = cut_off_of(self._clock, as_of)
         names = {"": key_name(scalar(key, "key"), "key", required=True)}
         given = record({} if keys is None else keys, "keys")
         for space in self.spaces:
@@ -214,7 +206,7 @@ class Scorer:
             if predictor.target.task in ("multiclass", "multilabel"):
                 answer["explains"] = predictor.target.names[shares.output[0]]
         return answer | {
-            "as_of": (EPOCH + int(data.as_of[0]) * MICROSECOND).isoformat(),
+            "as_of": iso(data.as_of[0]),
             "history": {name: int(plan.count[0]) for name, plan in data.plans.items()},
             "model": self.version,
         }

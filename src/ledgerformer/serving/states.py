@@ -169,6 +169,9 @@ class States:
         """Bring the checkpoints up to date. One that a late or corrected event has voided is replayed."""
         if not state.ledgers:
             return
+        events = sum(len(rows["time"]) for rows in state.ledgers.values())
+        if events < 2 * BLOCK_EVENTS and not (self.engine and self.engine.keeps(events)):
+            return
         latest = max(int(rows["known"].max()) for rows in state.ledgers.values()) + 1
         data = self.dataset({space: state}, latest, {}, {})
         for name in state.ledgers:

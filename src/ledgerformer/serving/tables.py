@@ -10,6 +10,7 @@ import polars as pl
 
 from ledgerformer.cluster import each
 from ledgerformer.data.arrays import Array, mixed, offsets_of
+from ledgerformer.data.clocks import Clock
 from ledgerformer.data.decisions import require
 from ledgerformer.data.events import Reader
 from ledgerformer.data.keys import Keys, key_names
@@ -17,8 +18,8 @@ from ledgerformer.data.months import source_of
 from ledgerformer.data.sorting import CHUNK_ROWS, end_to_end, sharded
 from ledgerformer.data.source import Source, fold
 from ledgerformer.data.spans import Columns, TiedVersions, latest_of, replaced
-from ledgerformer.data.spelling import NO_KEY, as_names
-from ledgerformer.data.times import NEVER, Clock
+from ledgerformer.data.spelling import NO_KEY, ZEROS, as_names
+from ledgerformer.data.times import NEVER
 from ledgerformer.errors import InputError
 from ledgerformer.serving.ledger import earlier_alike, identities, marked, sort_keys, taken
 from ledgerformer.serving.shelves import Entry, peer_of
@@ -198,7 +199,7 @@ def _made_plain(source: Source, column: str) -> pl.Series:
     """Make the source give this column as a request would name its keys, and return them."""
     distinct = pl.concat(batch[column].unique() for batch in source.batches([column]))
     names = key_names(source, distinct).drop_nulls().unique()
-    plain = names.str.replace(r"^0+(\d+)$", "${1}").alias("key")
+    plain = names.str.replace(ZEROS.pattern, "${1}").alias("key")
     if plain.is_duplicated().any():
         raise source.problem(
             column, "some keys differ only in leading zeros, which the service takes for one. Rename them."
@@ -207,7 +208,7 @@ def _made_plain(source: Source, column: str) -> pl.Series:
         raise source.problem(column, f"a served key has at most {MAX_KEY} characters. Shorten them.")
     own: Any = pl.selectors.by_name(column).as_expr()
     source.frame = source.frame.with_columns(
-        as_names(own).str.replace(r"^0+(\d+)$", "${1}").replace(NO_KEY, None)
+        as_names(own).str.replace(ZEROS.pattern, "${1}").replace(NO_KEY, None)
     )
     return plain
 

@@ -1,6 +1,7 @@
 """The values of a request. A refusal names the field, and never repeats what was sent."""
 
 import re
+import time
 from collections.abc import Mapping
 from datetime import date, datetime
 from decimal import Decimal
@@ -9,14 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from ledgerformer.data.clocks import Clock
 from ledgerformer.data.source import fold
-from ledgerformer.data.spelling import NO_KEY, Scalar, as_name
+from ledgerformer.data.spelling import NO_KEY, ZEROS, Scalar, as_name
 from ledgerformer.errors import InputError
 
 MAX_TEXT, MAX_KEY = 10_000, 256  # characters
 YEARS = range(1900, 2201)
 _ISO = re.compile(r"\d{4}-\d\d-\d\d($|[Tt ])")
-_ZEROS = re.compile(r"^0+(\d+)$")
 
 
 class Refusal(InputError):
@@ -80,7 +81,7 @@ def key_name(value: Scalar, field: str, required: bool = False) -> str:
 
 
 def unpadded(name: str) -> str:
-    return _ZEROS.sub(r"\1", name) if name[:1] == "0" else name
+    return ZEROS.sub(r"\1", name) if name[:1] == "0" else name
 
 
 def mapping(value: Any, field: str) -> dict[str, Any]:
@@ -101,3 +102,8 @@ def record(value: Any, field: str) -> dict[str, Scalar]:
         if not (kind is int or (kind is float and isfinite(own)) or (kind is str and len(own) <= MAX_TEXT)):
             row[name] = scalar(own, f"{field}.{name[:64]}")
     return row
+
+
+def cut_off_of(clock: Clock, as_of: Any) -> int:
+    """Now, if none is given."""
+    return time.time_ns() // 1_000 if as_of is None else clock.moment(moment(scalar(as_of, "as_of"), "as_of"))

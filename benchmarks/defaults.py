@@ -1,0 +1,39 @@
+"""Whether another encoder, fusion or objective should be the default. No test row is read."""
+
+import argparse
+import time
+from pathlib import Path
+
+import polars as pl
+from accuracy import PUBLIC
+from measure import header, row
+
+import ledgerformer as lf
+
+CANDIDATES = {
+    "The default": [],
+    "Size `S`": ["model.size=S"],
+    "`streams`": ["model.encoder=streams"],
+    "`tradeline`": ["model.encoder=tradeline"],
+    "Joint fusion": ["model.fusion=joint"],
+    "A `future` base": ["pretrain.objective=future"],
+    "A `next` base": ["pretrain.objective=next"],
+}
+
+
+def hybrid(folder, settings):
+    """Its ROC-AUC on the latest training rows, split off as any task's test is, and the seconds it took."""
+    task, start = lf.Task.load(folder / "task.yaml", settings), time.perf_counter()
+    rows = pl.read_parquet(task.examples.path).filter(split="train")
+    task = task.model_copy(update={"examples": task.examples.model_copy(update={"path": rows, "split": None})})
+    report = lf.train(task, base=lf.pretrain(task) if task.pretrain.objective else None).report
+    return f"{report['arms']['hybrid']['roc_auc']['value']:.4f}, {time.perf_counter() - start:.0f} s"
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder of public tasks")
+    data, tasks = parser.parse_args().data, PUBLIC[:4]  # berka_loans is too small to choose by
+    header("Candidate", *(f"`{name}`" for name in tasks))
+    for title, settings in CANDIDATES.items():
+        row(title, *(hybrid(data / name, settings) for name in tasks))
