@@ -6,8 +6,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/ledgerformer demo --out demo
 
+# Threads that spin while they wait would take the other process's core.
 test: .venv/installed
-	POLARS_MAX_THREADS=2 OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+	POLARS_MAX_THREADS=2 OMP_NUM_THREADS=1 OMP_WAIT_POLICY=passive $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -1,7 +1,6 @@
 """Whether another encoder, fusion or objective should be the default. No test row is read."""
 
 import argparse
-import time
 from pathlib import Path
 
 import polars as pl
@@ -22,12 +21,14 @@ CANDIDATES = {
 
 
 def hybrid(folder, settings):
-    """Its ROC-AUC on the latest training rows, split off as any task's test is, and the seconds it took."""
-    task, start = lf.Task.load(folder / "task.yaml", settings), time.perf_counter()
+    """Its ROC-AUC on the latest training rows, split off as any task's test is."""
+    task = lf.Task.load(folder / "task.yaml", settings)
     rows = pl.read_parquet(task.examples.path).filter(split="train")
-    task = task.model_copy(update={"examples": task.examples.model_copy(update={"path": rows, "split": None})})
+    task = task.model_copy(
+        update={"examples": task.examples.model_copy(update={"path": rows, "split": None})}
+    )
     report = lf.train(task, base=lf.pretrain(task) if task.pretrain.objective else None).report
-    return f"{report['arms']['hybrid']['roc_auc']['value']:.4f}, {time.perf_counter() - start:.0f} s"
+    return f"{report['arms']['hybrid']['roc_auc']['value']:.4f}"
 
 
 if __name__ == "__main__":

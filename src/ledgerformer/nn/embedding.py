@@ -85,7 +85,7 @@ class FieldEmbedding(nn.Module):
         self.register_buffer("inside", inside.flatten().nonzero()[:, 0], persistent=False)
 
     def forward(self) -> Tensor:
-        if self.settled is not None:
+        if self.settled is not None and not torch.compiler.is_exporting():  # one export serves all folds
             return self.settled
         blurred = self.blur @ self.table.index_select(0, self.scales).view(*self.blur.shape[:2], -1)
         blurred = blurred.flatten(0, 1).index_select(0, self.inside).float()
