@@ -9,6 +9,11 @@ from tables import lender, task_of
 import ledgerformer as lf
 
 
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("slow") and not os.environ.get("SLOW_TESTS"):
+        pytest.skip("needs SLOW_TESTS=1")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def no_real_storage():
     """No test may reach AWS, its metadata service, or a developer's credentials."""

@@ -20,6 +20,7 @@ def stop_at(wanted, share):
     return progress
 
 
+@pytest.mark.slow
 def test_a_killed_pretraining_resumes_to_the_same_weights(tables, tmp_path):
     task = write_task(tmp_path, tables, pretrain={"steps": 120, "objective": "future"})
     process = subprocess.Popen(
@@ -42,7 +43,7 @@ def test_a_killed_pretraining_resumes_to_the_same_weights(tables, tmp_path):
     assert logged[-1].value == pytest.approx(whole.record["logs"]["base"][-1]["held_out_loss"])
 
 
-@pytest.mark.parametrize("encoder", ["timeline", "pragma"])
+@pytest.mark.parametrize("encoder", ["timeline", pytest.param("pragma", marks=pytest.mark.slow)])
 def test_an_interrupted_training_resumes_to_the_same_model(tables, tmp_path, encoder):
     task = task_of(tables, model={"encoder": encoder}, train={"epochs": 4})
     with pytest.raises(KeyboardInterrupt):
@@ -69,7 +70,7 @@ def test_a_nan_loss_stops_the_run_and_keeps_the_last_good_checkpoint(tables, tmp
 
     def failing(self, *arguments):
         calls.extend([1] * self.training)
-        return forward(self, *arguments) * (torch.nan if len(calls) == 7 else 1)
+        return forward(self, *arguments) * (torch.nan if len(calls) > 12 else 1)  # a step has two halves
 
     with monkeypatch.context() as patch:
         patch.setattr(Next, "forward", failing)

@@ -9,6 +9,7 @@ from tables import CUT_OFFS, hybrid, keys_of, lender, task_of
 
 import ledgerformer as lf
 
+ENCODERS = ["timeline", *(pytest.param(name, marks=pytest.mark.slow) for name in ("pragma", "nuformer"))]
 PAIRS = [
     (encoder, objective)
     for encoder in ("timeline", "pragma", "nuformer", "streams", "tradeline")
@@ -115,7 +116,7 @@ def test_a_base_that_does_not_fit_lists_the_differences(tables):
 
 
 @pytest.mark.parametrize("adapt", ["probe", "lora", "full"])
-@pytest.mark.parametrize("encoder", ["timeline", "pragma", "nuformer"])
+@pytest.mark.parametrize("encoder", ENCODERS)
 def test_each_adaptation_learns_and_survives_saving(encoder, adapt, tables, tmp_path):
     base = base_of(encoder)
     model = lf.train(task_of(tables, model={"adapt": adapt}), tmp_path / "model", base=base)
@@ -156,7 +157,7 @@ def test_validation_uses_only_customers_whose_outcomes_the_base_never_saw(tables
     np.testing.assert_equal(other.backbone.weights, base.backbone.weights)
 
 
-@pytest.mark.parametrize("encoder", ["timeline", "pragma", "nuformer"])
+@pytest.mark.parametrize("encoder", ENCODERS)
 @pytest.mark.parametrize(("fusion", "shipped"), [("joint", "network"), ("late", "hybrid")])
 def test_each_fusion_ships_and_reports_its_own_scores(encoder, fusion, shipped, tables, tmp_path):
     lf.train(task_of(tables, model={"encoder": encoder, "fusion": fusion}), tmp_path / "model")

@@ -1,4 +1,4 @@
-"""Two real workers on one private Ray. A group takes long to start, so some tests need `SLOW_TESTS=1`."""
+"""Two real workers on one private Ray. A group of them takes long to start."""
 
 import os
 import socket
@@ -26,7 +26,6 @@ from ledgerformer.spec import TrainOptions
 from ledgerformer.training.team import Team
 
 TWO = TrainOptions(workers=2, device="cpu")
-slow = pytest.mark.skipif(not os.environ.get("SLOW_TESTS"), reason="starts another group of workers")
 
 
 def test_a_cluster_that_does_not_answer_is_named(model, tables):
@@ -91,6 +90,7 @@ def uneven(tables):
     return tables | {"examples": tables["examples"].filter(fewer)}
 
 
+@pytest.mark.slow
 def test_two_workers_of_which_one_is_killed_give_the_model_of_one_process(cluster, tables, tmp_path):
     tables, killer = uneven(tables), Killer("Network", 0.6)
     task = task_of(tables, train={"workers": 2, "epochs": 4})
@@ -137,7 +137,7 @@ def test_a_shard_whose_worker_dies_is_done_again(cluster, tmp_path):
     assert (items, (tmp_path / "died").exists(), os.getpid() in pids) == ((0, 1, 2, 3, 4), True, False)
 
 
-@slow
+@pytest.mark.slow
 def test_two_workers_give_the_gradient_of_one_for_uneven_shards(cluster, tables):
     from test_steps import UNEVEN, WithoutDropout, feeder_of, gradient, seat_of
 
@@ -156,7 +156,7 @@ def test_two_workers_give_the_gradient_of_one_for_uneven_shards(cluster, tables)
         np.testing.assert_allclose(own, gradient(feeder, seat_of(feeder), steps, WithoutDropout), atol=1e-6)
 
 
-@slow
+@pytest.mark.slow
 def test_pretraining_that_one_process_began_ends_alike_on_two_workers(cluster, tables, tmp_path):
     from test_checkpoints import stop_at
 
@@ -174,7 +174,7 @@ def test_pretraining_that_one_process_began_ends_alike_on_two_workers(cluster, t
     )
 
 
-@slow
+@pytest.mark.slow
 def test_distributed_trees_survive_a_worker_and_equal_local_ones(cluster, tables, monkeypatch):
     inputs, killer = inputs_of(task := task_of(tables)), Killer("Trees", 0.36)
     exact = {"subsample": 1.0, "colsample_bytree": 1.0, "eta": 0.005}  # workers would draw other samples
@@ -186,7 +186,7 @@ def test_distributed_trees_survive_a_worker_and_equal_local_ones(cluster, tables
     np.testing.assert_allclose(spread, fit_trees(inputs, folds, silent)[1], atol=1e-3)
 
 
-@slow
+@pytest.mark.slow
 def test_a_command_joins_the_cluster_at_an_address(cluster, model, tables, scores, tmp_path):
     model.save(tmp_path / "model")
     task = write_task(
@@ -199,6 +199,7 @@ def test_a_command_joins_the_cluster_at_an_address(cluster, model, tables, score
     assert len(ray._private.state.jobs()) == 2
 
 
+@pytest.mark.slow
 def test_a_refresh_on_workers_writes_the_states_of_a_local_one(cluster, shop_model, store, monkeypatch):
     monkeypatch.setattr("ledgerformer.serving.refresh.SHARD_EVENTS", 5_000)
     (tables, folder, _), scorer = shop_model, lf.Scorer(shop_model[1], store)

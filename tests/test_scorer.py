@@ -115,6 +115,7 @@ def test_concurrent_and_repeated_events_count_once(shop_model, store):
     ],
     ids=lambda options: options["encoder"],
 )
+@pytest.mark.slow
 def test_other_encoders_and_fusions_agree_too(options, tmp_path):
     tables, keys = shop(), {"model": options, "payments": {"max_events": 150}}
     model = lf.train(shop_task(tables, **keys, train={"epochs": 1, "folds": 2}))
@@ -130,6 +131,7 @@ def test_other_encoders_and_fusions_agree_too(options, tmp_path):
     interleave(model, tables, tmp_path / "store", 0, steps=8, **keys)
 
 
+@pytest.mark.slow
 def test_a_graph_is_read_as_of_the_refresh_with_the_posted_transfers(tmp_path):
     tables = lender(100)
     task, cut_off = linked(tables), date(2026, 10, 1)

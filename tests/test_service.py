@@ -82,6 +82,7 @@ def test_a_web_page_cannot_reach_a_service_without_a_key(running):
         assert running[0].post("/v1/score", json=REQUEST, headers=headers).status_code == 403
 
 
+@pytest.mark.slow
 def test_the_spec_has_the_model_s_columns_and_survives_schemathesis(running, tmp_path):
     client = running[0]
     body = client.get("/openapi.json").json()["paths"]["/v1/score"]["post"]["requestBody"]
@@ -109,6 +110,7 @@ def test_the_spec_has_the_model_s_columns_and_survives_schemathesis(running, tmp
     assert found.returncode == 0, found.stdout
 
 
+@pytest.mark.slow
 def test_an_acknowledged_event_survives_a_kill_and_a_shutdown_finishes_its_requests(
     shop_model, store, tmp_path
 ):
@@ -149,6 +151,7 @@ def test_an_acknowledged_event_survives_a_kill_and_a_shutdown_finishes_its_reque
     assert log.stat().st_mode & 0o077 == 0 and "Secret" not in (tmp_path / "output").read_text()
 
 
+@pytest.mark.slow
 def test_with_redis_down_it_answers_503_and_then_recovers(shop_model, store, tmp_path):
     (tables, folder, _), port = shop_model, free_port()
     with ExitStack() as stack:

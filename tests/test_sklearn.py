@@ -23,6 +23,7 @@ def test_the_embedder_works_in_a_pipeline_and_sees_no_outcome_window(tables, con
 
 
 @pytest.mark.parametrize("convert", FRAMES)
+@pytest.mark.slow
 def test_the_classifier_cross_validates_with_any_two_classes(tables, convert):
     X, y = convert(tables["examples"]), np.array(["repaid", "written off"])[tables["examples"]["label"]]
     classifier = Classifier(task_of(tables, examples={"features": ["*"]}))

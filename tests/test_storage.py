@@ -14,6 +14,7 @@ from ledgerformer.cli.commands import app
 from ledgerformer.remote import Remote
 
 
+@pytest.mark.slow
 def test_a_run_on_s3_resumes_and_gives_the_local_model(
     storage, tables, scores, tmp_path, monkeypatch, capsys
 ):

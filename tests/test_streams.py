@@ -49,7 +49,7 @@ def test_the_ablation_credits_the_stream_that_carries_the_label(tables):
     assert "What each stream adds" in report.html
 
 
-@pytest.mark.parametrize("encoder", ["timeline", "nuformer"])
+@pytest.mark.parametrize("encoder", ["timeline", pytest.param("nuformer", marks=pytest.mark.slow)])
 def test_a_payment_that_breaks_a_habit_is_surprising(encoder, tmp_path):
     rng, card = np.random.default_rng(0), np.repeat(np.arange(300), 14)
     odd = rng.random(len(card)) < 0.05
