@@ -11,12 +11,11 @@ import ledgerformer as lf
 
 CANDIDATES = {
     "The default": [],
-    "Size `S`": ["model.size=S"],
     "`streams`": ["model.encoder=streams"],
-    "`tradeline`": ["model.encoder=tradeline"],
     "Joint fusion": ["model.fusion=joint"],
     "A `future` base": ["pretrain.objective=future"],
     "A `next` base": ["pretrain.objective=next"],
+    "Size `S`": ["model.size=S"],
 }
 
 

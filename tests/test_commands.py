@@ -68,6 +68,16 @@ def test_init_check_train_and_score(run, tables, model, tmp_path):
     assert pl.read_parquet("examples.parquet").equals(tables["examples"])
 
 
+def test_init_names_both_tables_when_it_reads_no_date_in_two(run, tables, tmp_path):
+    unread = tables["payments"].with_columns(pl.col("time").dt.to_string("week %V of %Y"))
+    write_task(tmp_path, tables | {"payments": unread}).unlink()
+    code, _, error = run("init", *(f"{name}.parquet" for name in tables), "--out", "task.yaml")
+    assert code == 2
+    assert all(
+        words in " ".join(error.split()) for words in ("payments.parquet", "profile.parquet", "readable date")
+    )
+
+
 def test_pretrain_train_and_embed(run, tables, tmp_path):
     write_task(tmp_path, tables)
     code, out, _ = run("pretrain", "task.yaml", "--out", "base", "--set", "pretrain.steps=2")

@@ -30,6 +30,7 @@ SAVED = {
     "day first": lambda frame: csv(frame, datetime_format="%d/%m/%Y %H:%M"),
     "month first": lambda frame: csv(frame, datetime_format="%m/%d/%y %I:%M %p"),
     "month names": lambda frame: csv(frame, datetime_format="%d %B %Y %H:%M"),
+    "no dashes": lambda frame: csv(frame, datetime_format="%Y%m%d %H:%M:%S"),
     "offsets": lambda frame: csv(
         frame.with_columns(pl.col("time") + timedelta(hours=9)), datetime_format="%Y-%m-%dT%H:%M:%S+09:00"
     ),

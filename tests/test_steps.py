@@ -33,7 +33,7 @@ def feeder_of(tables, encoder="timeline"):
     return Feeder(inputs.data, design_of(inputs, ModelOptions(encoder=encoder), None), [], None)
 
 
-def gradient(feeder, seat, steps, kind=Supervised, prefetch=None, **recipe):
+def gradient(feeder, seat, steps, kind=Supervised, prefetch=None, mixed=False, **recipe):
     """Of the last of these steps. Each is a list of examples."""
     objective = kind(seeded(lambda: Network(feeder.design), 0))
 
@@ -46,7 +46,7 @@ def gradient(feeder, seat, steps, kind=Supervised, prefetch=None, **recipe):
 
     settings = {"check_every": 9, "rate": 3e-3, "decay": 0.1, "averaging": 5, "seed": 0}
     recipe = Recipe(steps=len(steps), parts=int(seat.part.max()) + 1, **settings, **recipe)
-    fit(objective, feed, recipe, lambda *_: True, mixed=False, team=seat.team, prefetch=prefetch)
+    fit(objective, feed, recipe, lambda *_: True, mixed=mixed, team=seat.team, prefetch=prefetch)
     found = [torch.zeros_like(p) if p.grad is None else p.grad for p in objective.parameters()]
     flat = torch.cat([own.flatten() for own in found])
     assert 1e-3 < flat.norm() < 0.99  # clipping would hide a wrong scale
@@ -76,6 +76,20 @@ def test_recomputed_layers_give_the_same_gradient_under_dropout(pragma, monkeypa
     plain, once = gradient(pragma, seat_of(pragma), [UNEVEN] * 2), len(calls)
     np.testing.assert_array_equal(gradient(pragma, seat_of(pragma), [UNEVEN] * 2, recompute=True), plain)
     assert len(calls) == 3 * once
+
+
+def test_a_step_in_bf16_keeps_no_cast_that_another_thread_could_clear(pragma):
+    class Cleared(Supervised):
+        def forward(self, batch, noise, average):
+            first = super().forward(batch, noise, average)
+            if clears:
+                torch.clear_autocast_cache()
+            return (first + super().forward(batch, noise, average)) / 2
+
+    found = []
+    for clears in (False, True):  # noqa: B007
+        found.append(gradient(pragma, seat_of(pragma), [UNEVEN[:8]], Cleared, mixed=True))
+    np.testing.assert_array_equal(*found)
 
 
 def test_prefetching_changes_no_step(pragma):

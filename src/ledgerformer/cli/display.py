@@ -19,7 +19,8 @@ def progress() -> Iterator[Progress]:
     console, lock = Console(stderr=True), threading.Lock()
     columns = bars.TextColumn("{task.description}"), bars.BarColumn(), bars.TextColumn("{task.fields[left]}")
     display = bars.Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-    stages: dict[str, tuple[bars.TaskID, float]] = {}
+    stages: dict[str, bars.TaskID] = {}
+    starts: dict[str, tuple[float, float]] = {}
     logged = time.monotonic()
 
     def show(stage: str, done: float) -> None:
@@ -27,12 +28,12 @@ def progress() -> Iterator[Progress]:
         with lock:
             now = time.monotonic()
             if stage not in stages:
-                stages[stage] = display.add_task(stage, total=1.0, left=""), now
-            bar, start = stages[stage]
-            left = (
-                f"{done:.0%}, about {(now - start) * (1 - done) / done:,.0f} s left" if 0 < done < 1 else ""
-            )
-            display.update(bar, completed=done, left=left)
+                stages[stage] = display.add_task(stage, total=1.0, left="")
+            # The pace is taken from the first progress on, as what comes before may include compiling.
+            start, first = starts.setdefault(stage, (now, done)) if done else (now, 0.0)
+            seconds = (now - start) * (1 - done) / (done - first) if first < done < 1 else None
+            left = "" if seconds is None else f"{done:.0%}, about {seconds:,.0f} s left"
+            display.update(stages[stage], completed=done, left=left)
             if left and not console.is_terminal and now > logged + LOG_SECONDS:
                 print(f"{stage}: {left}", file=sys.stderr)
                 logged = now

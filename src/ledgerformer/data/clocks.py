@@ -21,7 +21,7 @@ _SPELLING = (
 
 
 def _spelt(values: pl.Series) -> pl.DataFrame:
-    text = tidy(as_names(values)).str.replace(r"^(\d{4})(\d\d)(\d\d)$", "${1}-${2}-${3}")
+    text = tidy(as_names(values)).str.replace(r"^(\d{4})(\d\d)(\d\d)($|[t ])", "${1}-${2}-${3}${4}")
     return text.str.extract_groups(_SPELLING).struct.unnest().with_columns(text=text)
 
 

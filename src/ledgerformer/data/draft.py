@@ -108,7 +108,8 @@ def draft(paths: Sequence[Path], folder: Path, settings: Iterable[str]) -> str:
             task["streams"][name] = section(sample, key=key, time=sample.times[0], account=account)
         elif "profile" in task:
             raise InputError(
-                f"{sample.path}: a second table without a date. Join it to {task['profile']['path']}."
+                f"Neither {task['profile']['path']} nor {sample.path} has events with a readable date. "
+                "Write dates as 2026-03-31 or, if both tables describe customers, join them."
             )
         else:
             updated = next(

@@ -144,7 +144,7 @@ def _screen(
     )
     # XGBoost's search for the bins takes longer than these trees, so it gets only a sample.
     step = len(rows) // max(BIN_CELLS // len(columns), 300)
-    cuts = xgb.QuantileDMatrix(values[::step].copy(), **bins) if step > 1 else None
+    cuts = xgb.QuantileDMatrix(_thinned(values, step), **bins) if step > 1 else None
     table = xgb.QuantileDMatrix(values, ref=cuts, **bins)
     settings, ranked = SCREEN | ({"colsample_bytree": 0.25} if outputs >= 6 else {}), []
     for output in range(outputs):
@@ -155,6 +155,11 @@ def _screen(
         best = sorted(gains, key=gains.__getitem__, reverse=True)[:most]
         ranked.append([columns[int(name[1:])] for name in best] or columns[:1])
     return ranked
+
+
+def _thinned(values: Array, step: int) -> Array:
+    """With each column's extremes, so that a rare flag keeps a bin of its own."""
+    return np.vstack([values[::step], np.fmin.reduce(values), np.fmax.reduce(values)])
 
 
 def _is_rare(folds: Folds, rows: Array) -> bool:

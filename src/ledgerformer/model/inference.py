@@ -13,6 +13,7 @@ from ledgerformer.data.arrays import Array, on_disk
 from ledgerformer.data.dataset import Dataset
 from ledgerformer.data.shards import shard_of
 from ledgerformer.data.tokeniser import Block
+from ledgerformer.kernels.lanes import LANES
 from ledgerformer.kernels.modules import accelerated
 from ledgerformer.model.batches import batcher_of
 from ledgerformer.model.batches.batcher import Batcher
@@ -30,6 +31,7 @@ from ledgerformer.training.objectives import Next
 
 Module = TypeVar("Module", bound=nn.Module)
 GPU_WIDTH = 1_024  # a GPU takes one of a CPU's batches at this width, and more when narrower
+KERNEL_WIDTH = 128  # the same, for the compiled `timeline`
 _INITIALISING = threading.Lock()  # torch draws first weights from one global generator
 
 
@@ -187,10 +189,13 @@ def restored(trained: Networks, fold: int, device: str) -> Network:
 
 
 def chunks_for(batcher: Batcher, rows: Array, module: nn.Module) -> list[Array]:
-    chunks = batcher.chunks(rows)
-    if not next(module.parameters()).is_cuda:
+    chunks, shape = batcher.chunks(rows), batcher.shape
+    if next(module.parameters()).is_cuda:
+        count = min(max(GPU_WIDTH // shape.width, 1), 16)
+    elif type(batcher) is TimelineBatcher:  # whose kernels go a tile at a time, and need little memory
+        count = max(KERNEL_WIDTH // shape.width, 1) if shape.context == LANES else 1
+    else:
         return chunks
-    count = min(max(GPU_WIDTH // batcher.shape.width, 1), 16)
     return [np.concatenate(chunks[at : at + count]) for at in range(0, len(chunks), count)]
 
 

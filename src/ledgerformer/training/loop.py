@@ -104,7 +104,8 @@ def fit(
         if in_parts:  # so that it does not matter which worker or thread has a part
             seed = np.random.SeedSequence([recipe.seed, step, part.number]).generate_state(1)[0]
             own = torch.Generator(device).manual_seed(int(seed))
-        with torch.autocast(device.type, torch.bfloat16, enabled=mixed):
+        # Threads share autocast's cache and clear it for each other, which would move the rounding.
+        with torch.autocast(device.type, torch.bfloat16, enabled=mixed, cache_enabled=False):
             loss: Tensor = objective(to_device(part.batch, device), own, average) * part.share
         loss.backward()  # type: ignore[no-untyped-call]
         return loss.detach()

@@ -34,7 +34,7 @@ def lines_of(schema: Schema, tables: Collection[str]) -> list[list[str]]:
 
 
 class TimelineBatcher(Batcher):
-    budget, step_budget, capacity = 160_000, 50_000, 50_000
+    budget, step_budget, capacity = 40_000, 50_000, 50_000
     most_examples = 8_000  # as those of a run share its pass
 
     def __init__(self, data: Dataset, shape: Shape, hidden: Collection[str]) -> None:
