@@ -106,6 +106,7 @@ def test_two_workers_of_which_one_is_killed_give_the_model_of_one_process(cluste
     np.testing.assert_allclose(hybrid(spread, tables), hybrid(alone, tables), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_distributed_scores_and_vectors_equal_local_ones(cluster, model, tables, scores, monkeypatch):
     monkeypatch.setattr("ledgerformer.data.source.BATCH_ROWS", 1_000)
     monkeypatch.setattr("ledgerformer.data.sorting.CHUNK_ROWS", 1_000)
@@ -117,6 +118,7 @@ def test_distributed_scores_and_vectors_equal_local_ones(cluster, model, tables,
     np.testing.assert_allclose(spread["embedding"].to_numpy(), local["embedding"].to_numpy(), atol=1e-4)
 
 
+@pytest.mark.slow
 def test_bad_input_on_a_worker_gets_the_same_message(cluster, model, tables):
     bad, messages = tables | {"payments": tables["payments"].with_columns(amount=pl.lit("lots"))}, []
     for options in ({}, {"workers": 2}):
@@ -126,6 +128,7 @@ def test_bad_input_on_a_worker_gets_the_same_message(cluster, model, tables):
     assert messages[0] == messages[1]
 
 
+@pytest.mark.slow
 def test_a_shard_whose_worker_dies_is_done_again(cluster, tmp_path):
     def job(item):
         if item == 2 and not (tmp_path / "died").exists():
@@ -209,6 +212,7 @@ def test_a_refresh_on_workers_writes_the_states_of_a_local_one(cluster, shop_mod
     assert [scorer.score(**request) for request in requests] == expected
 
 
+@pytest.mark.slow
 def test_a_worker_s_warning_reaches_the_user(cluster, model, tables, caplog):
     recoded = tables["payments"].with_columns(pl.col("type") + "!")
     hybrid(model, tables | {"payments": recoded}, train={"workers": 2})
