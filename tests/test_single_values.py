@@ -1,5 +1,6 @@
 """What reads one value for a request, against what reads a column; and the calendar, against Polars."""
 
+from dataclasses import replace
 from datetime import UTC, date, datetime, timedelta
 
 import numpy as np
@@ -38,6 +39,34 @@ def test_categories_and_texts_get_the_codes_of_a_column(model, values):
         codes = np.zeros((len(values), field.slots), np.int16)
         field.encode(pl.Series(values), codes)
         assert [field.codes_of(value) for value in values] == codes.tolist()
+
+
+def test_a_text_gets_the_same_codes_word_by_word_as_whole(model):
+    text = next(own for own in model.predictor.schema.tokenisers["payments"].fields if own.kind == "text")
+    parts = [
+        "fuel",
+        "stop",
+        " ",
+        " ",
+        "  ",
+        "'s",
+        "'",
+        "\t",
+        "12",
+        "123456",
+        "#",
+        "é",
+        "店",
+        "-",
+        "\x85",
+        "🙂",
+    ]
+    rng, field = np.random.default_rng(0), replace(text, slots=12)
+    values = ["".join(rng.choice(parts, rng.integers(12))) for _ in range(500)] + ["1" * 199 + " cut"]
+    for own in (values, [None], []):
+        codes = np.zeros((len(own), field.slots), np.int16)
+        field.encode(pl.Series(own, dtype=pl.String), codes)
+        assert [field.codes_of(value) for value in own] == codes.tolist()
 
 
 @pytest.mark.parametrize("zone", ZONES)

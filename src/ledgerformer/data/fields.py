@@ -12,7 +12,7 @@ import polars as pl
 from tokenizers import Tokenizer, models, pre_tokenizers, trainers
 
 from ledgerformer.compiled import compiled
-from ledgerformer.data.arrays import Array, rounded_down
+from ledgerformer.data.arrays import Array, offsets_of, rounded_down
 from ledgerformer.data.clocks import Clock
 from ledgerformer.data.source import Source, fold
 from ledgerformer.data.spelling import Scalar, as_categories, as_name, as_numbers, decimal_mark
@@ -227,13 +227,15 @@ class Text:
         return tokenizer
 
     def encode(self, values: pl.Series, codes: Array) -> None:
+        """No token spans a space, so each word is encoded once. Words repeat far more than texts do."""
         distinct, at = _distinct(values)
-        encodings = self.tokenizer.encode_batch_fast(_words(distinct).fill_null("").to_list())
+        texts = _words(distinct).str.split(" ").list.head(self.slots)
+        words, which = _distinct(texts.explode().drop_nulls())
+        encodings = self.tokenizer.encode_batch_fast((" " + words).to_list())
         ids = pl.Series([encoding.ids for encoding in encodings], dtype=pl.List(pl.Int16))
-        table = np.full((len(distinct), self.slots), PAD, np.int16)
-        table[np.arange(self.slots) < ids.list.len().to_numpy()[:, None]] = ids.explode().drop_nulls() + FIRST
-        table[table[:, 0] == PAD, 0] = NULL
-        codes[:] = table[at]
+        of_texts, of_words = (offsets_of(own.list.len().fill_null(0).to_numpy()) for own in (texts, ids))
+        pieces = (ids.explode().drop_nulls() + FIRST).to_numpy(writable=True)
+        codes[:] = _strung(of_texts, which.astype(np.int64), of_words, pieces, self.slots)[at]
 
     def codes_of(self, value: Scalar) -> list[int]:
         """`encode`, for one value."""
@@ -242,6 +244,18 @@ class Text:
             text = re.sub(pattern, replacement, text)
         codes = [FIRST + piece for piece in self.tokenizer.encode(text).ids] or [NULL]
         return codes + [PAD] * (self.slots - len(codes))
+
+
+@compiled
+def _strung(texts: Array, words: Array, starts: Array, pieces: Array, slots: int) -> Array:
+    """The first pieces of each text. `texts` has offsets into `words`, and `starts` into `pieces`."""
+    codes = np.full((len(texts) - 1, slots), PAD, np.int16)
+    for text in range(len(codes)):
+        codes[text, 0], slot = NULL, 0
+        for word in words[texts[text] : texts[text + 1]]:
+            for at in range(starts[word], min(starts[word + 1], starts[word] + slots - slot)):
+                codes[text, slot], slot = pieces[at], slot + 1
+    return codes
 
 
 def _words(values: pl.Series) -> pl.Series:
