@@ -11,7 +11,7 @@ from rich.console import Console
 
 from ledgerformer.progress import Progress
 
-LOG_SECONDS = 10
+LOG_SECONDS, PACE_SECONDS = 10, 2
 
 
 @contextmanager
@@ -31,8 +31,9 @@ def progress() -> Iterator[Progress]:
                 stages[stage] = display.add_task(stage, total=1.0, left="")
             # The pace is taken from the first progress on, as what comes before may include compiling.
             start, first = starts.setdefault(stage, (now, done)) if done else (now, 0.0)
-            seconds = (now - start) * (1 - done) / (done - first) if first < done < 1 else None
-            left = "" if seconds is None else f"{done:.0%}, about {seconds:,.0f} s left"
+            left = ""
+            if first < done < 1 and now > start + PACE_SECONDS:
+                left = f"{done:.0%}, about {(now - start) * (1 - done) / (done - first):,.0f} s left"
             display.update(stages[stage], completed=done, left=left)
             if left and not console.is_terminal and now > logged + LOG_SECONDS:
                 print(f"{stage}: {left}", file=sys.stderr)
