@@ -193,7 +193,7 @@ def test_attached_rows_are_seen_whole_and_by_their_own_example_only():
         seen(rows, examples.with_columns(loan=pl.Series(list("aba"))), **keys)
 
 
-@pytest.mark.parametrize("encoder", ["tradeline", "timeline", "pragma"])
+@pytest.mark.parametrize("encoder", ["tradeline", "timeline", pytest.param("pragma", marks=pytest.mark.slow)])
 def test_a_report_that_is_fetched_for_the_decision_is_flagged_until_it_is_attached(bureau, encoder):
     rows = bureau[0].with_columns(time=datetime(2026, 10, 1, 0, 3), loan=pl.format("L{}", "customer"))
     keys = {"history": {"status": "months"}, "model": {"encoder": encoder, "context": 16}}

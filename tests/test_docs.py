@@ -26,6 +26,7 @@ BLOCK = re.compile(r"^```(\w*)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [
     page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if BLOCK.search(page.read_text())
 ]
+SLOW = "README", "pretraining", "scale"
 BRIEFLY = {  # and on this machine
     "train": ["train.epochs=1", "train.folds=2", "train.workers=null", "train.address=null"],
     "pretrain": ["pretrain.steps=2"],
@@ -88,7 +89,9 @@ def run(words, stack, ports):
     return None
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [pytest.param(own, id=own.stem, marks=[pytest.mark.slow] * (own.stem in SLOW)) for own in PAGES]
+)
 def test_every_block_runs(page, tables, model, tmp_path, monkeypatch, request):
     if page.stem == "scale":
         request.getfixturevalue("storage")

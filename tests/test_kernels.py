@@ -9,10 +9,11 @@ from tables import inputs_of, task_of
 
 from ledgerformer.compiled import compiled
 from ledgerformer.kernels.lanes import LANES, exp, load, store
-from ledgerformer.kernels.modules import CompiledBlock, accelerated
+from ledgerformer.kernels.modules import CompiledBlock, CompiledPackedBlock, accelerated
 from ledgerformer.model.designs import design_of
 from ledgerformer.model.inference import Feeder
-from ledgerformer.nn.blocks import WindowBlock
+from ledgerformer.nn.batch import Group
+from ledgerformer.nn.blocks import PackedBlock, Packing, WindowBlock, turns_of
 from ledgerformer.nn.network import Network
 from ledgerformer.spec import ModelOptions
 from ledgerformer.training.loop import to_device
@@ -32,7 +33,7 @@ def assert_alike(module, *inputs):
         out = own(*inputs)
         leaves = [x for x in (*inputs, *own.parameters()) if getattr(x, "requires_grad", False)]
         found.append([out, *torch.autograd.grad((out * out.detach().sin()).sum(), leaves)])
-    assert any(isinstance(part, CompiledBlock) for part in own.modules())
+    assert any(isinstance(part, CompiledBlock | CompiledPackedBlock) for part in own.modules())
     for plain, ours in zip(*found, strict=True):
         torch.testing.assert_close(ours, plain, rtol=0, atol=1e-4 * (plain.abs().max().item() + 1))
 
@@ -58,6 +59,20 @@ def test_a_compiled_layer_has_torchs_outputs_and_gradients(width, lengths):
     block, position = WindowBlock(width, 16), torch.cat([torch.arange(length) for length in lengths])
     block.up.add_adapter()
     assert_alike(shaken(block), torch.randn(len(position), width, requires_grad=True), position)
+
+
+@pytest.mark.parametrize("width", [64, 192])
+@pytest.mark.parametrize("leads_only", [False, True])
+def test_compiled_attention_in_short_sequences_has_torchs_outputs_and_gradients(width, leads_only):
+    torch.manual_seed(0)
+    groups = [Group(3, length, None) for length in (1, 10, 16, 17, 32, 33)]
+    groups += [
+        Group(5, n, (torch.rand(5, n) < 0.6).index_fill(1, torch.tensor(0), True)) for n in (2, 24, 32)
+    ]
+    lengths = torch.tensor([group.length for group in groups for _ in range(group.sequences)])
+    x, leads = torch.randn(lengths.sum(), width, requires_grad=True), (lengths.cumsum(0) - lengths)[:, None]
+    packing = Packing(tuple(groups), turns_of(torch.rand(len(x)) * 50))
+    assert_alike(shaken(PackedBlock(width)), x, packing, None, leads if leads_only else None)
 
 
 def test_a_compiled_layer_gives_a_run_the_same_bits_wherever_it_lies():

@@ -11,7 +11,7 @@ import ledgerformer as lf
 
 ENCODERS = ["timeline", *(pytest.param(name, marks=pytest.mark.slow) for name in ("pragma", "nuformer"))]
 PAIRS = [
-    (encoder, objective)
+    pytest.param(encoder, objective, marks=[pytest.mark.slow] * (encoder in ("pragma", "nuformer")))
     for encoder in ("timeline", "pragma", "nuformer", "streams", "tradeline")
     for objective in ("masked", "next", "future", "contrastive")
     if (encoder, objective) not in (("pragma", "next"), ("nuformer", "masked"), ("tradeline", "next"))

@@ -35,8 +35,8 @@ def top(frame, part="code"):
     "options",
     [
         {"fusion": "none"},
-        {"encoder": "pragma", "fusion": "joint", "context": 16},
-        {"encoder": "nuformer", "fusion": "late", "context": 48},
+        pytest.param({"encoder": "pragma", "fusion": "joint", "context": 16}, marks=pytest.mark.slow),
+        pytest.param({"encoder": "nuformer", "fusion": "late", "context": 48}, marks=pytest.mark.slow),
         {"encoder": "streams", "fusion": "none"},
         {"encoder": "tradeline", "fusion": "none"},
     ],

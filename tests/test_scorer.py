@@ -78,11 +78,12 @@ def interleave(model, tables, store, seed, /, steps=30, **keys):
             assert_agree(model, scorer, tables | known, examples_of(customers, moments), **keys)
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
 def test_served_scores_equal_batch_scores_in_any_interleaving(shop_model, store, seed):
     interleave(lf.Model.load(shop_model[1]), shop_model[0], store, seed)
 
 
+@pytest.mark.slow
 def test_redis_gives_the_same_scores_and_loses_no_concurrent_event(shop_model, tmp_path):
     tables, model = shop_model[0], lf.Model.load(shop_model[1])
     with redis_server(tmp_path, free_port()) as url:

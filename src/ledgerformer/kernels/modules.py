@@ -1,4 +1,4 @@
-"""The kernels as parts of a network. They are put in from outside, and give way on a GPU or in bf16."""
+"""The kernels as parts of a network. They are put in from outside, and give way where they do not suit."""
 
 from typing import Any, TypeVar, cast
 
@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.autograd import Function
 
-from ledgerformer.kernels import layers, sums, window
+from ledgerformer.kernels import layers, short, sums, window
 from ledgerformer.kernels.lanes import LANES
-from ledgerformer.nn.batch import Bags, Histories
-from ledgerformer.nn.blocks import BARRED, WindowBlock
+from ledgerformer.nn.batch import Bags, Group, Histories
+from ledgerformer.nn.blocks import BARRED, HEAD_SIZE, PackedBlock, WindowBlock
 from ledgerformer.nn.dense import Dense, suits_tiles
 from ledgerformer.nn.read_out import ReadOut
 from ledgerformer.nn.timeline import Line
@@ -125,6 +125,33 @@ class CompiledBlock(WindowBlock):
         return cast(Tensor, _Window.apply(x, position, self.preference, *weights, *biases, self.down.bias))  # type: ignore[no-untyped-call]
 
 
+class _Short(Function):
+    @staticmethod
+    def forward(ctx: Any, q: Tensor, k: Tensor, v: Tensor, present: Tensor) -> Tensor:
+        out, shares = q.new_empty(q.shape), q.new_empty(q.numel() // HEAD_SIZE, short.LONGEST)
+        short.forward(*_arrays(q, k, v, present, out, shares))
+        ctx.save_for_backward(q, k, v, shares)
+        ctx.length = present.shape[1]
+        return out
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        saved = ctx.saved_tensors
+        found = [own.new_zeros(own.shape) for own in saved[:3]]
+        given: Any = *_arrays(*saved, gradient), ctx.length, _arrays(*found)
+        short.backward(*given)
+        return *found, None
+
+
+class CompiledPackedBlock(PackedBlock):
+    def _attend(self, group: Group, q: Tensor, k: Tensor, v: Tensor, causal: bool) -> Tensor:
+        plain = suits_tiles(q) and not (causal or torch.compiler.is_compiling())
+        if not (plain and len(q) and group.length <= short.LONGEST):
+            return super()._attend(group, q, k, v, causal)
+        present = torch.ones(group[:2], dtype=torch.bool) if group.present is None else group.present
+        return cast(Tensor, _Short.apply(q.float(), k.float(), v.float(), present))  # type: ignore[no-untyped-call]
+
+
 class _Pool(Function):
     @staticmethod
     def forward(ctx: Any, table: Tensor, bags: Bags, places: Tensor, scales: Tensor, rectify: bool) -> Tensor:
@@ -179,6 +206,7 @@ _COMPILED: dict[type, type] = {
     Dense: CompiledDense,
     nn.LayerNorm: CompiledNorm,
     WindowBlock: CompiledBlock,
+    PackedBlock: CompiledPackedBlock,
     Line: CompiledLine,
     ReadOut: CompiledReadOut,
 }

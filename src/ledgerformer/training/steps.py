@@ -21,6 +21,7 @@ ADAM: dict[str, Any] = {
     "maximize": False,
 }
 MUON_RATE = 5 / 3  # as a multiple of AdamW's
+UNEVEN = 0.7  # if one of two parts has more of a step, they go in turn on all cores
 
 
 class Optimiser:
@@ -88,7 +89,7 @@ def trained(module: nn.Module) -> list[Tensor]:
 def in_pairs() -> Iterator[Callable[..., list[Tensor]]]:
     """A map over two parts that gives each half of the cores, as small layers gain little from more.
 
-    Two gradients add up to the same bits in either order, so the result is that of taking them in turn.
+    Two gradients add up to the same bits in either order, so the result does not depend on which ends first.
     """
     cores = torch.get_num_threads()
 
@@ -97,10 +98,13 @@ def in_pairs() -> Iterator[Callable[..., list[Tensor]]]:
         torch.set_flush_denormal(True)
 
     def each(job: Callable[[Any], Tensor], parts: list[Any]) -> list[Tensor]:
+        uneven = max((part.share for part in parts), default=1) > UNEVEN
+        torch.set_num_threads(cores if uneven else cores // 2)
+        if uneven:
+            return list(map(job, parts))
         others = helper.map(job, parts[1:])
         return [*map(job, parts[:1]), *others]
 
-    torch.set_num_threads(cores // 2)
     try:
         with ThreadPoolExecutor(1, initializer=prepare) as helper:
             yield each
