@@ -166,15 +166,10 @@ class PackedBlock(Block):
             q, k, v = (part.float() if part.is_cpu else part for part in (q, k, v))
             if suits_tiles(q) and not causal and q.shape[2] <= SHORT:
                 scores = (q @ k.mT).mul_(HEAD_SIZE**-0.5)
-                attended = _softmax(scores if mask is None else scores.masked_fill_(~mask, BARRED)) @ v
+                attended = (scores if mask is None else scores.masked_fill_(~mask, BARRED)).softmax(-1) @ v
             else:
                 attended = F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal)
         return attended.transpose(1, 2).reshape(shape)
-
-
-def _softmax(scores: Tensor) -> Tensor:
-    # Over fewer entries than a vector register holds, torch's softmax is slow along the last axis.
-    return scores.softmax(-1) if scores.shape[-1] >= 16 else scores.movedim(-1, 0).softmax(0).movedim(0, -1)
 
 
 def _turned(x: Tensor, turns: Tensor | None) -> Tensor:

@@ -98,7 +98,8 @@ def in_pairs() -> Iterator[Callable[..., list[Tensor]]]:
         torch.set_flush_denormal(True)
 
     def each(job: Callable[[Any], Tensor], parts: list[Any]) -> list[Tensor]:
-        uneven = max((part.share for part in parts), default=1) > UNEVEN
+        shares = [part.share for part in parts]  # all 1, where the rows carry the weights
+        uneven = max(shares, default=0) > UNEVEN * sum(shares)
         torch.set_num_threads(cores if uneven else cores // 2)
         if uneven:
             return list(map(job, parts))
